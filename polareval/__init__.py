@@ -1,0 +1,1 @@
+"""Judge classifiers: metrics with intervals, reports that conclude, and nightly audits."""

@@ -1,0 +1,1 @@
+"""Questions asked of the engine, each answered with a small frame."""

@@ -1,0 +1,1 @@
+"""The tally, the sweep, the metric registry and the intervals: the only code that sees rows."""
