@@ -1,0 +1,56 @@
+"""Write results as CSV that is safe in a spreadsheet and as JSON that any parser accepts."""
+
+import json
+import math
+from collections.abc import Mapping
+from datetime import date, time
+from decimal import Decimal
+
+import polars as pl
+
+# The first characters that make a spreadsheet run a cell (OWASP, "CSV Injection"), also behind padding.
+_FORMULA = r"^(?:[\t\r\n]|\s*[=+\-@＝＋－＠])"
+_NUMBER = r"^[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?$"
+
+
+def csv_text(frame: pl.DataFrame) -> str:
+    """The frame as CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    header = _defused(pl.Series(frame.columns, dtype=pl.String)).to_frame().transpose()
+    rows = pl.DataFrame(
+        _defused(column.cast(pl.String)) if column.dtype in (pl.String, pl.Categorical, pl.Enum) else column
+        for column in frame
+    )
+    return header.write_csv(include_header=False) + rows.write_csv(include_header=False)
+
+
+def _defused(cells: pl.Series) -> pl.Series:
+    runs = cells.str.contains(_FORMULA) & ~cells.str.contains(_NUMBER)
+    return pl.select(pl.when(runs).then("'" + cells).otherwise(cells)).to_series().alias(cells.name)
+
+
+def json_text(value: object) -> str:
+    """The value as JSON, a frame as an array of rows.
+
+    JSON has no NaN or infinity: NaN becomes null, and infinity the text "Infinity" or "-Infinity",
+    which Python's `float` and JavaScript's `Number` both read back.
+    """
+    return json.dumps(_plain(value), indent=2, ensure_ascii=False, allow_nan=False) + "\n"
+
+
+def _plain(value: object) -> object:
+    match value:
+        case None | str() | int():
+            return value
+        case float() | Decimal():
+            if math.isinf(value):
+                return "Infinity" if value > 0 else "-Infinity"
+            return None if math.isnan(value) else float(value)
+        case date() | time():
+            return value.isoformat()
+        case pl.DataFrame():
+            return _plain(value.to_dicts())
+        case Mapping():
+            return {str(_plain(key)): _plain(item) for key, item in value.items()}
+        case list() | tuple() | pl.Series():
+            return [_plain(item) for item in value]
+    return _plain(value.tolist()) if hasattr(value, "tolist") else str(value)
