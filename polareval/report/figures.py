@@ -1,0 +1,93 @@
+"""Charts as a page shows them: static SVG, and the scale of the interval plots drawn in tables.
+
+A user's names never go inside the SVG. Headings and legends are HTML beside it, where they wrap and
+where the PDF engine shapes Arabic and Indic scripts properly, which it does not do within SVG.
+"""
+
+import math
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from markupsafe import Markup
+
+from polareval.report.charts import WIDE, Spec
+from polareval.report.style import FAINT, MUTED, RULE, Pen
+
+_THEME = {
+    "aria": False,
+    "background": None,
+    "font": "sans-serif",
+    "view": {"stroke": None},
+    "legend": {"disable": True},
+    "axis": {
+        "domainColor": FAINT,
+        "tickColor": FAINT,
+        "gridColor": RULE,
+        "labelColor": MUTED,
+        "titleColor": MUTED,
+        "labelFontSize": 11,
+        "titleFontSize": 11.5,
+        "titleFontWeight": "normal",
+        "titlePadding": 7,
+        "tickCount": 5,
+        "tickSize": 4,
+        "labelFlush": False,
+    },
+}
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A chart with its heading, its description for screen readers, how to read it, and its legend."""
+
+    title: str
+    spec: Spec
+    alt: str
+    caption: str = ""
+    legend: Mapping[str, Pen] = field(default_factory=dict)
+
+    @property
+    def wide(self) -> bool:
+        return bool(self.spec.get("width") == WIDE["width"])
+
+    def svg(self) -> Markup:
+        """Draw the chart, to scale with the box that it is put in."""
+        import vl_convert
+
+        # Fixed margins keep the plots of neighbouring figures the same size and in line.
+        frame = {"autosize": "none", "padding": {"left": 52, "right": 16, "top": 8, "bottom": 38}}
+        drawn = vl_convert.vegalite_to_svg({**self.spec, **frame, "config": _THEME}, allowed_base_urls=[])
+        opening, body = drawn.split(">", 1)
+        return Markup('{} role="img"><title>{}</title>{}').format(
+            Markup(re.sub(r' (width|height|class)="[^"]*"', "", opening)), self.alt, Markup(body)
+        )
+
+
+@dataclass(frozen=True)
+class Scale:
+    """A horizontal axis between round numbers, for dots and intervals that CSS places."""
+
+    ticks: tuple[float, ...]
+
+    @classmethod
+    def around(cls, values: Iterable[float | None]) -> "Scale":
+        finite = [value for value in values if value is not None and math.isfinite(value)] or [0, 1]
+        low, high = min(finite), max(finite)
+        reach = max(high - low, 0.003)
+        unit = 10 ** math.floor(math.log10(reach / 4))
+        step = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor >= reach / 4)
+        first = math.floor(low / step + 1e-9)
+        last = max(math.ceil(high / step - 1e-9), first + 1)
+        return cls(tuple(round(place * step, 9) for place in range(first, last + 1)))
+
+    def left(self, value: float) -> str:
+        """The CSS distance of a value from the left end."""
+        return f"{self._share(value):.1%}"
+
+    def right(self, value: float) -> str:
+        """The CSS distance of a value from the right end."""
+        return f"{1 - self._share(value):.1%}"
+
+    def _share(self, value: float) -> float:
+        return min(max((value - self.ticks[0]) / (self.ticks[-1] - self.ticks[0]), 0), 1)
