@@ -1,4 +1,4 @@
-"""The error that users can mend, and the wording that its messages share."""
+"""The errors that users can mend, and the wording that their messages share."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -6,6 +6,10 @@ from difflib import get_close_matches
 
 class PolarevalError(Exception):
     """Something in the data, the arguments or the setup that the user can put right."""
+
+
+class NeedsRows(PolarevalError):
+    """A result that cannot be had from tallies, asked of rows that stay on a cluster."""
 
 
 def listing(values: Iterable[object], most: int = 8) -> str:

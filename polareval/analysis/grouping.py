@@ -1,0 +1,83 @@
+"""Turn `by` into the engine's views, and the engine's arrays into frames that name their groups."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+import polars as pl
+
+from polareval.engine.intervals import Array
+from polareval.engine.view import View, view_of
+from polareval.errors import PolarevalError, listing
+from polareval.inputs.roles import Column, as_list, kinds_of, name_of
+from polareval.inputs.table import Table
+
+By: TypeAlias = Column | Sequence[Column] | None
+
+
+@dataclass(frozen=True, eq=False)
+class Grouping:
+    table: Table
+    names: list[str]
+    keys: list[pl.Expr]
+    identity: tuple[Hashable, ...] | None  # the name under which its views are kept
+
+    @property
+    def views(self) -> list[View]:
+        return [view_of(self.table, model, self.keys, self.identity) for model in self.table.models]
+
+    def frame(self, view: View, groups: Array, columns: Mapping[str, Array | pl.Series]) -> pl.DataFrame:
+        """A result of `model`, the keys of these group numbers, and the columns, with null for NaN."""
+        keys = [
+            key.gather(groups).alias(name)
+            for key, name in zip(view.groups, self.titles(columns), strict=True)
+        ]
+        model = pl.Series("model", [view.model.name]).new_from_index(0, len(groups))
+        return pl.DataFrame([model, *keys, *(series(name, values) for name, values in columns.items())])
+
+    def titles(self, columns: Mapping[str, object] | Sequence[str]) -> list[str]:
+        """The names that the keys take beside these result columns."""
+        taken, titles = {"model", *columns}, []
+        for name in self.names:
+            while name in taken or (name in self.names and self.names[len(titles)] != name):
+                name += "_group"
+            taken.add(name)
+            titles.append(name)
+        return titles
+
+
+def grouping(table: Table, by: By = None) -> Grouping:
+    columns = as_list(by)
+    if not columns:
+        return Grouping(table, [], [], ())
+    if all(isinstance(column, str) for column in columns) and len(set(columns)) < len(columns):
+        raise PolarevalError(f"by names a column twice: {listing(columns)}.")
+    table.rows.need(kinds_of((column, "key") for column in columns))
+    keys = [key_of(table, column) for column in columns]
+    plain = all(isinstance(column, str) for column in columns)
+    return Grouping(table, [name_of(column) for column in columns], keys, tuple(columns) if plain else None)
+
+
+def key_of(table: Table, column: Column) -> pl.Expr:
+    key = table.rows.column(column)
+    if isinstance(column, str) and column == table.time and table.every:
+        return key.dt.truncate(table.every)
+    return key.fill_nan(None) if table.rows.dtype(key).is_float() else key
+
+
+def series(name: str, values: Array | pl.Series) -> pl.Series:
+    if isinstance(values, pl.Series):
+        return values.alias(name)
+    if values.dtype == object:
+        return pl.Series(name, values.tolist(), dtype=pl.String)
+    return pl.Series(name, np.ascontiguousarray(values), nan_to_null=True)
+
+
+def class_names(table: Table, codes: Array) -> pl.Series:
+    """Class numbers as text; the number after the last class gives null."""
+    return pl.Series([*table.classes, None], dtype=pl.String).gather(codes)
+
+
+def stacked(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
+    return frames[0] if len(frames) == 1 else pl.concat(frames, rechunk=False)

@@ -1,0 +1,85 @@
+"""Reduce a segment column to levels that a reader can take in."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from polareval.analysis.grouping import Grouping, grouping
+from polareval.engine import grid
+from polareval.inputs.survey import totals
+from polareval.inputs.table import Table
+
+FEW_ROWS = 30
+POOLED = "(other)"
+_FEW_LEVELS, _MOST_LEVELS, _BANDS = 20, 100, 5
+
+
+@dataclass(frozen=True, eq=False)
+class Levels:
+    column: str
+    code: pl.Expr  # a row's place among the names, or null
+    names: list[str]
+
+    def named(self, codes: pl.Series) -> pl.Series:
+        return pl.Series(self.names, dtype=pl.String).gather(codes)
+
+
+def by_levels(table: Table, columns: list[Levels]) -> Grouping:
+    names = [levels.column for levels in columns]
+    return Grouping(
+        table, names, [levels.code for levels in columns], tuple(("levels", name) for name in names)
+    )
+
+
+def levels_of(table: Table, column: str) -> Levels:
+    place = ("levels", column)
+    if place not in table.cache:
+        code, names = _coded(table, grouping(table, column).keys[0])
+        table.cache[place] = Levels(column, table.rows.derive([code.cast(pl.UInt16)])[0], names)
+    levels: Levels = table.cache[place]
+    return levels
+
+
+def _coded(table: Table, key: pl.Expr) -> tuple[pl.Expr, list[str]]:
+    dtype = table.rows.dtype(key)
+    size = {"n": pl.len().cast(pl.Int64) if table.row_count is None else table.row_count.sum()}
+    if dtype.is_float() and table.approximate:  # its distinct values would grow with the rows
+        ends = {"min_value": key.min(), "max_value": key.max()}
+        found = totals(table.rows, key.is_not_null(), {"cell": grid.cell(key)}, size | ends)
+        if found.height > _FEW_LEVELS or (found["min_value"] < found["max_value"]).any():
+            return _banded(key, found.sort("cell"))
+    found = totals(table.rows, key.is_not_null(), {"value": key}, size).filter(pl.col("n") > 0).sort("value")
+    if found.height > _FEW_LEVELS and dtype.is_numeric():
+        return _banded(key, found.with_columns(min_value="value", max_value="value"))
+    kept = found
+    if found.height > _FEW_LEVELS:
+        largest = pl.col("n").rank("ordinal", descending=True)
+        common = found.filter(pl.col("n") >= FEW_ROWS, largest <= _MOST_LEVELS)
+        kept = common if common.height < found.height - 1 else found
+    names = [_text(value) for value in kept["value"]]
+    places = pl.Series(range(len(names)), dtype=pl.UInt16)
+    code = key.replace_strict(kept["value"], places, default=len(names)) if names else pl.lit(0)
+    return pl.when(key.is_not_null()).then(code), [*names, POOLED]
+
+
+def _banded(key: pl.Expr, found: pl.DataFrame) -> tuple[pl.Expr, list[str]]:
+    """Bands of about equal size, each named by the lowest and highest value in it."""
+    sizes = found["n"].to_numpy()
+    band = ((sizes.cumsum() - sizes / 2) * _BANDS / sizes.sum()).astype(int)
+    firsts = np.flatnonzero(np.diff(band, prepend=-1))
+    lows, highs = (
+        found["min_value"].gather(firsts),
+        found["max_value"].gather(np.append(firsts[1:], len(band)) - 1),
+    )
+    ends = list(zip(lows, highs, strict=True))
+    digits = next((d for d in range(4, 17) if len({_text(low, d) for low in lows}) == len(lows)), 17)
+    names = [" to ".join(dict.fromkeys(_text(end, digits) for end in pair)) for pair in ends]
+    return pl.sum_horizontal((key >= low for low in lows), ignore_nulls=False) - 1, names
+
+
+def _text(value: object, digits: int = 15) -> str:
+    if isinstance(value, float):
+        whole = abs(value) >= 10**digits and abs(value) < 1e15
+        return f"{value:.0f}" if whole else f"{value:.{digits}g}"
+    return str(value).lower() if isinstance(value, bool) else str(value)

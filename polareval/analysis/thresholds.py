@@ -1,0 +1,208 @@
+"""Choose a threshold, and show what other thresholds would give."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from polareval.analysis.constraints import Require, Requirement, parse
+from polareval.analysis.folds import fold_values
+from polareval.analysis.grouping import By, class_names, grouping, key_of, series, stacked
+from polareval.analysis.results import scored
+from polareval.engine import registry
+from polareval.engine.curve import Cuts, cuts_at, over_curve
+from polareval.engine.intervals import Array, Estimate, quiet
+from polareval.engine.metric import CELLS, Metric
+from polareval.engine.ranking import APPROXIMATE
+from polareval.engine.registry import Name, Names
+from polareval.engine.sweep import Side, Sweep, spread, sweep_of
+from polareval.engine.two_by_two import TwoByTwo
+from polareval.engine.view import View
+from polareval.errors import PolarevalError
+from polareval.inputs.roles import as_list
+from polareval.inputs.table import Table
+
+_MOST_FOLDS = 20
+
+
+def best_threshold(
+    table: Table, name: Name = "youden", require: Require = (), by: By = None, *, held_out: bool = True
+) -> pl.DataFrame:
+    """With folds, `held_out` is what the same way of choosing gives on rows that it has not seen."""
+    metric = registry.counted(name)
+    registry.direction(metric)
+    rules = parse(require, metric)
+    groups, frames = grouping(scored(table, "Choosing a threshold"), by), []
+    if not table.binary:
+        raise PolarevalError(
+            "A threshold separates two classes. Evaluate one class against the rest, with "
+            f'label=pl.col("{table.label}") == ... and its probability as the score.'
+        )
+    for view in groups.views:
+        sweep = sweep_of(view, 1)
+        best, nearest = _search(sweep, metric, rules, table.z)
+        tables = _tables_at(sweep, best)
+        found = Estimate.of(tables.values(metric))
+        found.noting(
+            ~np.isnan(best), "in-sample: the threshold was chosen on these rows, so the value is optimistic"
+        )
+        found.noting(np.isnan(best) & np.isnan(nearest), f"not achievable: {_never_defined(metric, rules)}")
+        if (missed := np.isnan(best) & ~np.isnan(nearest)).any():
+            found.noting(missed, _shortfalls(sweep, nearest, rules, table.z))
+        extra = {}
+        if held_out and table.fold and table.fold not in groups.names:
+            unseen = _held_out(view, metric, rules)
+            extra["held_out"] = np.where(np.isnan(best), np.nan, unseen.values(metric))
+            found.noting(
+                ~np.isnan(best),
+                _held_out_notes(unseen, [metric, *(registry.counted(r.metric) for r in rules)]),
+            )
+        found.noting(table.approximate, APPROXIMATE)
+        cells = dict(zip(CELLS, tables.cells, strict=True))
+        columns = {"threshold": best, "value": found.value, **cells, "note": found.remarks(), **extra}
+        frames.append(groups.frame(view, np.arange(len(best)), columns))
+    return stacked(frames)
+
+
+def at_thresholds(table: Table, names: Names = (), points: int = 200) -> pl.DataFrame:
+    """Exact counts and metrics at about `points` observed scores, descending from infinity.
+
+    The scores are spread over the positives and over the negatives, more closely near the top,
+    so that curves keep their shape however rare a class is.
+    """
+    groups, frames = grouping(scored(table, "A curve")), []
+    wanted = [metric for metric in map(registry.counted, as_list(names)) if metric.name not in CELLS]
+    for view in groups.views:
+        for code in table.reported:
+            sweep = sweep_of(view, code)
+            picked = [_spread_over(side, points // 2) for side in (sweep.positives, sweep.negatives)]
+            thresholds = np.append(np.unique(np.concatenate(picked)), np.nan)[::-1]
+            tables = cuts_at(sweep, thresholds, np.array([0, len(thresholds)])).tables
+            columns = {
+                "class": class_names(table, np.full(len(thresholds), code)),
+                "threshold": np.append(np.inf, thresholds[1:]),
+                **dict(zip(CELLS, tables.cells, strict=True)),
+                **{metric.name: tables.values(metric) for metric in wanted},
+            }
+            frames.append(groups.frame(view, np.zeros(len(thresholds), int), columns))
+    return stacked(frames)
+
+
+def _spread_over(side: Side, points: int) -> Array:
+    scores = side.scores[:-1]
+    if len(scores) <= points:
+        return scores
+    shares = np.concatenate([np.linspace(0, 1, points - points // 4), np.geomspace(1e-5, 0.1, points // 4)])
+    if side.weights is None:
+        return np.asarray(scores[-1 - (shares * (len(scores) - 1)).astype(int)])
+    from_top = side.weights[-2::-1].searchsorted(shares * side.weights[0])
+    return np.append(scores[-1 - from_top.clip(max=len(scores) - 1)], scores[0])
+
+
+def _search(
+    sweep: Sweep, metric: Metric, rules: Sequence[Requirement], z: float | None
+) -> tuple[Array, Array]:
+    """For each group, the best threshold that meets the rules, and the one that comes nearest to them."""
+
+    @quiet
+    def block(cuts: Cuts) -> tuple[Array, Array]:
+        merit = cuts.tables.values(metric) * registry.direction(metric)
+        merit[np.isnan(cuts.thresholds)] = np.nan
+        closeness = 0 * np.sign(merit) if rules else merit
+        for rule in rules:
+            judged = _judged(cuts.tables, rule, z)
+            met = rule.met_by(judged)
+            closeness -= np.where(met, 0, np.abs(judged - rule.limit))
+            merit[~met] = np.nan
+        best = _highest(merit, cuts.thresholds, cuts.starts)
+        return best, _highest(closeness, cuts.thresholds, cuts.starts) if rules else best
+
+    # Each block gives its winners by group; the same rule then picks among the blocks.
+    winners = np.array(over_curve(sweep, block)).transpose(1, 2, 3, 0)
+    starts = np.arange(winners.shape[2] + 1) * winners.shape[3]
+    best, nearest = (_highest(merit.ravel(), thresholds.ravel(), starts)[1] for merit, thresholds in winners)
+    return best, nearest
+
+
+@quiet
+def _highest(merit: Array, thresholds: Array, starts: Array) -> Array:
+    """Each group's top merit, and the highest threshold within 1e-12 of it; NaN if there is none."""
+    found = np.full((2, len(starts) - 1), np.nan)
+    filled = np.flatnonzero(np.diff(starts))
+    if len(filled):
+        top = found[0]
+        top[filled] = np.fmax.reduceat(merit, starts[filled])
+        enough = np.where(np.isinf(top), top, top - 1e-12 * np.maximum(1, np.abs(top)))
+        tied = np.flatnonzero(merit >= spread(enough, starts))
+        some = ~np.isnan(top)
+        found[1, some] = thresholds[tied[tied.searchsorted(starts[1:][some]) - 1]]
+    return found
+
+
+def _judged(tables: TwoByTwo, rule: Requirement, z: float | None) -> Array:
+    metric = registry.counted(rule.metric)
+    if z is None or metric.interval == "none":
+        return tables.values(metric)
+    return rule.cautious(tables.estimate(metric, z))
+
+
+def _tables_at(sweep: Sweep, thresholds: Array) -> TwoByTwo:
+    """A table for each group at its own threshold; all NaN where it has none."""
+    tables = cuts_at(sweep, thresholds, np.arange(len(thresholds) + 1)).tables
+    return TwoByTwo([np.where(np.isnan(thresholds), np.nan, cell) for cell in tables.cells], tables.squares)
+
+
+def _never_defined(metric: Metric, rules: Sequence[Requirement]) -> str:
+    return "a metric is undefined at every threshold" if rules else metric.undefined
+
+
+def _shortfalls(sweep: Sweep, nearest: Array, rules: Sequence[Requirement], z: float | None) -> Array:
+    tables = _tables_at(sweep, nearest)
+    phrases = []
+    for rule in rules:
+        values, judged = tables.values(registry.counted(rule.metric)), _judged(tables, rule, z)
+        side = "lower" if rule.is_floor else "upper"
+        phrases.append([
+            f"{rule.metric.name} is {value:.3f}{'' if z is None else f', {side} bound {bound:.3f}'} "
+            f"(needs {rule.operator} {rule.limit:g})"
+            for value, bound in zip(values, judged, strict=True)
+        ])  # fmt: skip
+    texts = [
+        f"not achievable: the nearest threshold is {threshold:.6g}, where {' and '.join(parts)}"
+        for threshold, *parts in zip(nearest, *phrases, strict=True)
+    ]
+    return np.array(texts, object)
+
+
+def _held_out(view: View, metric: Metric, rules: Sequence[Requirement]) -> TwoByTwo:
+    """Counts over all folds, each cut at the threshold that the other folds choose."""
+    table, keys = view.table, list(view.keys)
+    assert table.fold is not None
+    folds = fold_values(table, view.model)
+    totals = (
+        np.zeros((len(CELLS), view.tally.groups))
+        if len(folds) > 1
+        else np.full((4, view.tally.groups), np.nan)
+    )
+    for first in range(min(len(folds), _MOST_FOLDS)):
+        held = key_of(table, table.fold).is_in(folds.gather_every(_MOST_FOLDS, first).implode())
+        split = View(table, view.model, [*view.keys.values(), held.fill_null(False)])
+        sweep = sweep_of(split, 1)
+        best, _ = _search(sweep, metric, rules, table.z)
+        places = view.numbered(split.groups.with_row_index("place")).sort("place")
+        group, unseen = places["g"].to_numpy(), places[f"key{len(keys)}"].to_numpy()
+        chosen = np.full(view.tally.groups, np.nan)
+        chosen[group[~unseen]] = best[~unseen]
+        totals[:, group[unseen]] += np.array(_tables_at(sweep, chosen[group]).cells)[:, unseen]
+    return TwoByTwo(list(totals), None)
+
+
+def _held_out_notes(unseen: TwoByTwo, metrics: Sequence[Metric]) -> Array:
+    values = pl.DataFrame([series(metric.name, unseen.values(metric)) for metric in dict.fromkeys(metrics)])
+    texts = [
+        "no held-out value: without one of the folds, no threshold qualifies"
+        if None in row.values()
+        else "on held-out folds " + " and ".join(f"{name} is {value:.3f}" for name, value in row.items())
+        for row in values.iter_rows(named=True)
+    ]
+    return np.array(texts, object)

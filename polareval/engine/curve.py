@@ -1,0 +1,73 @@
+"""Confusion counts at the thresholds of a sweep."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from polareval.engine.intervals import Array
+from polareval.engine.sweep import Sweep, in_parallel, spread
+from polareval.engine.two_by_two import TwoByTwo
+
+R = TypeVar("R")
+_BLOCK = 1 << 18
+
+
+@dataclass(frozen=True, eq=False)
+class Cuts:
+    """Thresholds, ascending within ascending groups, and the table that each gives."""
+
+    thresholds: Array  # NaN for the cut above every score
+    starts: Array
+    tables: TwoByTwo
+
+    @property
+    def groups(self) -> Array:
+        return np.repeat(np.arange(len(self.starts) - 1), np.diff(self.starts))
+
+
+def over_curve(sweep: Sweep, work: Callable[[Cuts], R]) -> list[R]:
+    """Apply `work` to every distinct score, a block at a time, so that the whole curve is never held."""
+    positives, negatives = sweep.positives, sweep.negatives
+    # Where each positive falls when the two sides are merged, ahead of the negatives that it ties with.
+    slots = negatives.locate(positives.scores, positives.starts) + np.arange(len(positives.scores))
+    starts = positives.starts + negatives.starts
+
+    def block(begin: int) -> R:
+        low, high = (
+            max(begin - 1, 0),
+            min(begin + _BLOCK, sweep.size),
+        )  # one more, to see a tie across the edge
+        first, last = slots.searchsorted([low, high])
+        hit = np.zeros(high - low, bool)
+        hit[slots[first:last] - low] = True
+        scores = np.empty(high - low, positives.scores.dtype)
+        scores[slots[first:last] - low] = positives.scores[first:last]
+        scores[np.flatnonzero(~hit)] = negatives.scores[low - first : high - last]
+        new = np.full(high - low, begin == 0)
+        np.not_equal(scores[1:], scores[:-1], out=new[1:])
+        new &= hit | ~np.isnan(scores)  # of a group's two end marks, one is enough
+        kept = np.flatnonzero(new)
+        passed = (hit.cumsum() - hit)[kept] + first
+        return work(_cuts(sweep, scores[kept], kept.searchsorted(starts - low), passed, kept + low - passed))
+
+    return in_parallel(block, range(0, max(sweep.size, 1), _BLOCK), sweep.size)
+
+
+def cuts_at(sweep: Sweep, thresholds: Array, starts: Array) -> Cuts:
+    """The tables at given thresholds, which run by group from `starts`."""
+    sides = sweep.positives, sweep.negatives
+    thresholds = thresholds.astype(sweep.positives.scores.dtype)
+    positives, negatives = (side.locate(thresholds, starts) for side in sides)
+    return _cuts(sweep, thresholds, starts, positives, negatives)
+
+
+def _cuts(sweep: Sweep, thresholds: Array, starts: Array, positives: Array, negatives: Array) -> Cuts:
+    def cells(squared: bool) -> list[Array]:
+        tp = sweep.positives.weight_from(positives, starts, squared=squared)
+        fp = sweep.negatives.weight_from(negatives, starts, squared=squared)
+        fn = spread(sweep.positives.total(squared=squared), starts) - tp
+        return [tp, fp, fn, spread(sweep.negatives.total(squared=squared), starts) - fp]
+
+    return Cuts(thresholds, starts, TwoByTwo(cells(False), cells(True) if sweep.weighted else None))

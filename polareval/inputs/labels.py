@@ -1,0 +1,227 @@
+"""Decide which values name the same class, and which class is positive."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+import polars as pl
+
+from polareval.errors import PolarevalError, listing
+
+MOST_CLASSES = 50_000
+# Pairs of (negative, positive). True and false are the same labels as 1 and 0.
+_OBVIOUS = (("0", "1"), ("-1", "1"), ("no", "yes"))
+_TRUTH = {"true": "1", "false": "0"}
+_NOT_AVAILABLE = {"na", "n/a", "nan", "null", "none", "#n/a", "<na>", "\\n"}
+_WHOLE = re.compile(r"\+?(-?(?:0|[1-9]\d*))\.0*|\+([1-9]\d*)")
+_NUMBER = re.compile(r"-?\d+(\.\d+)?(e[-+]?\d+)?|-?inf")
+
+
+def spelling(value: object) -> str:
+    """A value as the text of a class: no padding, and whole numbers without a fraction."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    if value is None or (isinstance(value, float) and value != value):
+        return ""
+    text = (format(value, "f") if isinstance(value, Decimal) else str(value)).strip()
+    whole = _WHOLE.fullmatch(text)
+    return str(int(whole[1] or whole[2])) if whole else text
+
+
+@dataclass(frozen=True)
+class Classes:
+    """The classes of a problem. With a `binary` pair, the negative comes first."""
+
+    names: tuple[str, ...]
+    positive: int | None
+    codes: Mapping[str, int]  # by spelling; a missing value has none
+    notes: tuple[str, ...]
+
+    @property
+    def binary(self) -> bool:
+        return len(self.names) == 2 and self.positive is not None
+
+    def code(self, value: object) -> int | None:
+        return self.codes.get(spelling(value))
+
+    def encode(self, column: pl.Expr, values: pl.Series) -> pl.Expr:
+        """A column with these distinct values as class numbers; in a binary problem, as true for positive."""
+        codes = [self.code(value) for value in values]
+        if not self.binary:
+            return column.replace_strict(values, pl.Series(codes, dtype=pl.UInt16), default=None)
+        hits = [index for index, code in enumerate(codes) if code == 1]
+        if len(hits) == 1 and not values.dtype.is_float():
+            return column == values[hits[0]]
+        return column.is_in(values.gather(hits).implode())
+
+
+def find_classes(
+    label: str,
+    labels: Mapping[Any, int],
+    predictions: Mapping[str, Mapping[Any, int]],
+    declared: Sequence[Collection[Any]],
+    *,
+    positive: object,
+    scored: bool,
+    exact_case: bool,
+) -> Classes:
+    """Settle the classes from each column's distinct values, with their numbers of rows.
+
+    `declared` holds, for each model that gives probabilities, the classes that it gives them for.
+    """
+    actual = _spelt(labels)
+    guessed = {name: _spelt(values) for name, values in predictions.items()}
+    listed = [_spelt(dict.fromkeys(names, 0)) for names in declared]
+    columns = [actual, *listed, *guessed.values()]
+    keys = _keys(columns, exact_case or any(len({t.casefold() for t in c}) < len(c) for c in listed))
+
+    # "NA" is a missing label unless it can be one class of several, such as a region.
+    named = {keys[text] for column in listed for text in column}
+    absent = (
+        {key for key in keys.values() if key.casefold() in _NOT_AVAILABLE}
+        - named
+        - {_fold(spelling(positive))}
+    )
+    rest = {keys[text] for text in actual} - absent
+    if _obvious(rest) or all(map(_NUMBER.fullmatch, rest)) or listed or (scored and len(rest) == 2):
+        keys = {text: key for text, key in keys.items() if key not in absent}
+
+    names: dict[str, str] = {}
+    for column in columns:
+        for text in sorted(column.keys() & keys.keys(), key=lambda text: (-column[text], text)):
+            names.setdefault(keys[text], text)
+
+    def classes_in(column: Iterable[str]) -> set[str]:
+        return {keys[text] for text in column if text in keys}
+
+    def shown(found: Iterable[str]) -> str:
+        return listing(names[key] for key in _ordered(found))
+
+    seen = classes_in(actual)
+    if _fractions(seen) > 20:
+        raise too_many(label, "label", len(seen))
+    if scored and len(seen) > 2:
+        example = names[_ordered(seen)[-1]] if positive is None else spelling(positive)
+        literal = example if _NUMBER.fullmatch(example) else f'"{example}"'
+        raise PolarevalError(
+            f'A score separates two classes, but "{label}" holds {len(seen):,}: {shown(seen)}. '
+            f'Pass label=pl.col("{label}") == {literal}, or a probability for each class (--probability).'
+        )
+    for name, column in guessed.items():
+        given = classes_in(column)
+        foreign = given - seen - named
+        if _fractions(foreign) > _fractions(seen) or (_obvious(seen) and sum(map(_is_number, foreign)) > 2):
+            raise PolarevalError(
+                f'"{name}" holds {shown(given)}, which look like scores, not classes. '
+                f'Pass it as score="{name}" (--score).'
+            )
+        if seen and given and not given & seen and not (_obvious(given | seen) or given | seen <= named):
+            raise PolarevalError(
+                f'"{name}" and "{label}" share no value: the predictions are {shown(given)} '
+                f"and the labels {shown(seen)}. Spell the classes alike in both."
+            )
+    for column in listed:
+        if len(classes_in(column)) < len(column) or len(column) < 2:
+            raise PolarevalError(
+                f"probabilities needs two or more different classes; it has {listing(column)}."
+            )
+        if seen - classes_in(column):
+            raise PolarevalError(
+                f"No probability column is given for {shown(seen - classes_in(column))}: "
+                f"the labels are {shown(seen)} and the probabilities are for {shown(classes_in(column))}."
+            )
+
+    order = _ordered(names)
+    if scored and len(order) > 2:
+        raise PolarevalError(
+            f"A score separates two classes, but the predictions bring in more: {shown(order)}."
+        )
+    chosen, pair = None, _obvious(order)
+    if positive is not None:
+        wanted = spelling(positive)
+        chosen = keys.get(wanted, _fold(wanted))
+        alone = len(order) < 2 and (not pair or _obvious([*order, chosen]))  # a slice without positives
+        if chosen not in order and not alone:
+            raise PolarevalError(
+                f'The positive class "{wanted}" is not in "{label}", which holds {shown(order)}.'
+            )
+        names.setdefault(chosen, wanted)
+        pair = _obvious(names)
+    elif pair:
+        chosen = pair[1]
+    elif scored:
+        example = names[order[-1]]
+        raise PolarevalError(
+            f'Cannot tell which class of "{label}" is positive: it holds {shown(order)}. '
+            f'Pass positive="{example}" (--positive {example}), or whichever a high score points to.'
+        )
+    if chosen is not None and len(names) <= 2:
+        other = next((key for key in [*(pair or names)] if key != chosen), f"not {names.get(chosen)}")
+        order = [other, chosen]
+        if any(name.casefold() in _TRUTH for name in names.values()):
+            names = {key: text for text, key in _TRUTH.items()} | names
+
+    position = {key: index for index, key in enumerate(order)}
+    alike: dict[str, list[str]] = {}
+    for text in sorted(actual.keys() & keys.keys()):
+        alike.setdefault(keys[text], []).append(text)
+    return Classes(
+        names=tuple(names.get(key, key) for key in order),
+        positive=None if chosen is None else position[chosen],
+        codes={text: position[key] for text, key in keys.items()},
+        notes=tuple(
+            f"The labels {listing(texts)} count as one class." for texts in alike.values() if texts[1:]
+        )[:5],
+    )
+
+
+def too_many(name: str, role: str, found: int) -> PolarevalError:
+    likely = "an id or a regression target" if role == "label" else "a score or an id"
+    fix = "Name the column of true classes" if role == "label" else "Pass a score as score= (--score)"
+    return PolarevalError(
+        f'"{name}" holds at least {found:,} different values, so it looks like {likely}, not a {role}. {fix}.'
+    )
+
+
+def _spelt(values: Mapping[Any, int]) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    for value, rows in values.items():
+        counts[spelling(value)] += rows
+    del counts[""]
+    return counts
+
+
+def _fold(text: str) -> str:
+    return _TRUTH.get(text.casefold(), text.casefold())
+
+
+def _keys(columns: Sequence[Collection[str]], exact_case: bool) -> dict[str, str]:
+    """What each spelling is matched by. Letter case counts only where it tells classes apart."""
+    letters = [text for text in columns[0] if len(text) == 1 and text.isalpha()]
+    folded = {letter.casefold() for letter in letters}
+    by_letter = len(folded) < len(letters) and len({text.casefold() for text in columns[0]}) != 2
+    return {
+        text: text if exact_case or (by_letter and len(text) == 1) else _fold(text)
+        for column in columns
+        for text in column
+    }
+
+
+def _obvious(keys: Iterable[str]) -> tuple[str, str] | None:
+    found = set(keys)
+    return next((pair for pair in _OBVIOUS if found <= set(pair)), None)
+
+
+def _is_number(key: str) -> bool:
+    return _NUMBER.fullmatch(key) is not None
+
+
+def _fractions(keys: Iterable[str]) -> int:
+    return sum(_is_number(key) and not float(key).is_integer() for key in keys)
+
+
+def _ordered(keys: Iterable[str]) -> list[str]:
+    return sorted(keys, key=lambda key: (0, float(key), key) if _is_number(key) else (1, 0.0, key))

@@ -1,0 +1,146 @@
+"""What each column is for, as the user states it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, TypeAlias
+
+import polars as pl
+
+from polareval.errors import PolarevalError, listing
+from polareval.inputs.sources import Kind
+
+Column: TypeAlias = str | pl.Expr
+Columns: TypeAlias = Column | Sequence[Column] | Mapping[str, Column]
+Probabilities: TypeAlias = Mapping[Any, Column] | Mapping[str, Mapping[Any, Column]]
+Threshold: TypeAlias = float | Mapping[str, float]
+
+
+def as_list(value: Any) -> list[Any]:
+    """Nothing, one thing or several things, as a list."""
+    if value is None:
+        return []
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+
+
+def name_of(column: Column) -> str:
+    if not isinstance(column, str | pl.Expr):
+        raise PolarevalError(
+            f"Give a column as its name or a Polars expression, not as {type(column).__name__}."
+        )
+    return column if isinstance(column, str) else column.meta.output_name()
+
+
+def kinds_of(uses: Iterable[tuple[Column | None, Kind]]) -> dict[str, Kind]:
+    """The source columns behind these uses. A column that is used twice is read for its first use."""
+    kinds: dict[str, Kind] = {}
+    for column, kind in sorted(uses, key=lambda use: isinstance(use[0], pl.Expr)):
+        if isinstance(column, pl.Expr):
+            kinds |= {name: "key" for name in column.meta.root_names() if name not in kinds}
+        elif column is not None:
+            kinds.setdefault(name_of(column), kind)
+    return kinds
+
+
+@dataclass(frozen=True)
+class Output:
+    """The columns in which one model gave its answers."""
+
+    score: Column | None
+    prediction: Column | None
+    probabilities: Mapping[Any, Column]
+
+    @property
+    def numbers(self) -> list[Column]:
+        return [*as_list(self.score), *self.probabilities.values()]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Roles:
+    """The arguments of `evaluate` that describe the table."""
+
+    label: Column
+    score: Columns | None = None
+    prediction: Columns | None = None
+    probabilities: Probabilities | None = None
+    positive: object = None
+    threshold: Threshold | None = None
+    model: str | None = None
+    fold: str | None = None
+    segments: str | Sequence[str] = ()
+    time: str | None = None
+    every: str | None = None
+    weight: Column | None = None
+    count: Column | None = None
+    id: str | None = None
+    missing: Literal["raise", "drop"] = "raise"
+    confidence: float | None = 0.95
+    approximate: bool = False
+
+    def __post_init__(self) -> None:
+        if self.missing not in ("raise", "drop"):
+            raise PolarevalError(f'missing must be "raise" or "drop", not "{self.missing}".')
+        if self.confidence is not None and not 0 < self.confidence < 1:
+            raise PolarevalError(f"confidence must lie between 0 and 1, as in 0.95; it is {self.confidence}.")
+        if self.every is not None and self.time is None:
+            raise PolarevalError("every cuts a time column into periods. Name it with time= (--time).")
+        if self.model is not None and len(self.outputs) > 1:
+            raise PolarevalError(
+                f'The models are named twice: by the column "{self.model}" and as {listing(self.outputs)}. '
+                "Give one score column, or leave out model= (--model)."
+            )
+
+    @cached_property
+    def outputs(self) -> dict[str, Output]:
+        """Each model's columns by its name; in long data, the one set that all models share."""
+        scores, predictions = _by_name(self.score), _by_name(self.prediction)
+        given: Mapping[Any, Any] = self.probabilities or {}
+        if not isinstance(given, Mapping):
+            raise PolarevalError('probabilities must name the class of each column, as in {"cat": "p_cat"}.')
+        nested = all(isinstance(columns, Mapping) for columns in given.values())
+        tables = {str(name): columns for name, columns in given.items()} if nested else {"model": given}
+        if scores and tables:
+            raise PolarevalError("Give score (two classes) or probabilities (a column per class), not both.")
+        soft, soft_named = scores or tables, isinstance(self.score, Mapping) or (nested and bool(tables))
+        if not soft and not predictions:
+            raise PolarevalError(
+                "There is nothing to judge. Give score, prediction or probabilities "
+                "(--score, --prediction or --probability)."
+            )
+        if soft and predictions and not (soft_named and isinstance(self.prediction, Mapping)):
+            # Without names on both sides, the first prediction goes with the first score, and so on.
+            if len(soft) != len(predictions):
+                raise PolarevalError(
+                    f"Cannot tell which of {listing(predictions)} belongs to which of {listing(soft)}. "
+                    "Give a prediction for each, or name the models on both sides: {name: column}."
+                )
+            keep_soft = soft_named or (bool(scores) and not isinstance(self.prediction, Mapping))
+            names = list(soft if keep_soft else predictions)
+            scores, tables, predictions = (
+                dict(zip(names, list(part.values()), strict=False)) for part in (scores, tables, predictions)
+            )
+        return {
+            name: Output(scores.get(name), predictions.get(name), tables.get(name, {}))
+            for name in {**scores, **tables, **predictions}
+        }
+
+    def kinds(self) -> dict[str, Kind]:
+        """The source columns in use, and what each is read as."""
+        uses: list[tuple[Column | None, Kind]] = [(self.label, "label")]
+        for output in self.outputs.values():
+            uses += [(column, "number") for column in output.numbers]
+            uses.append((output.prediction, "label"))
+        uses += [(self.weight, "number"), (self.count, "number"), (self.time, "time")]
+        uses += [(column, "key") for column in (self.model, self.fold, self.id, *as_list(self.segments))]
+        return kinds_of(uses)
+
+
+def _by_name(columns: Columns | None) -> dict[str, Any]:
+    if isinstance(columns, Mapping):
+        return {str(name): column for name, column in columns.items()}
+    named = {name_of(column): column for column in as_list(columns)}
+    if len(named) < len(as_list(columns)):
+        raise PolarevalError(
+            f"Two models would share a name among {listing(named)}. Name each: {{name: column}}."
+        )
+    return named

@@ -1,0 +1,96 @@
+"""The rows of a table, and the one way to reduce them: a query whose results add up."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TypeAlias
+
+import polars as pl
+
+from polareval.errors import PolarevalError
+from polareval.inputs.roles import Column
+from polareval.inputs.sources import Kind, Source
+
+Query: TypeAlias = Callable[[pl.LazyFrame], pl.LazyFrame]
+
+# Below this many rows, starting the streaming engine costs more than it saves.
+_FEW_ROWS = 50_000
+
+
+def merged(column: str) -> str:
+    """How parts of a result column combine: "min" or "max" where its name starts so, otherwise "sum"."""
+    return column[:3] if column.startswith(("min_", "max_")) else "sum"
+
+
+class Rows:
+    """Rows on this machine: held in memory after one read, or streamed anew for each query."""
+
+    local = True
+
+    def __init__(self, source: Source, kinds: Mapping[str, Kind], *, hold: bool) -> None:
+        self.source, self.kinds, self.held = source, dict(kinds), hold
+        self.derived: dict[str, pl.Expr] = {}
+        self.height: int | None = None
+        self._open()
+
+    def column(self, column: Column) -> pl.Expr:
+        """A user's column, by position: `pl.col` would take a name such as `^a.*$` for a pattern."""
+        return pl.nth(list(self.kinds).index(column)) if isinstance(column, str) else column
+
+    def dtype(self, column: pl.Expr) -> pl.DataType:
+        with _explained():
+            return self.lazy.select(column).collect_schema().dtypes()[0]
+
+    def need(self, kinds: Mapping[str, Kind], *, hold: bool = False) -> None:
+        """Make further columns available. All are read together, as a source may not repeat its order."""
+        if kinds.keys() - self.kinds.keys() or (hold and not self.held):
+            before = self.kinds, self.held
+            self.kinds, self.held = {**self.kinds, **kinds, **self.kinds}, hold or self.held
+            try:
+                self._open()
+            except PolarevalError:
+                self.kinds, self.held = before
+                raise
+
+    def derive(self, columns: Sequence[pl.Expr]) -> list[pl.Expr]:
+        """Add columns that every query can use, computed only once where the rows are held."""
+        new = {f"__derived{len(self.derived) + i}": column for i, column in enumerate(columns)}
+        self.derived |= new
+        self._set(self.lazy.with_columns(**new))
+        return [pl.col(name) for name in new]
+
+    def add_up(self, query: Query, keys: Sequence[str] = ()) -> pl.DataFrame:
+        """Run an aggregation whose parts merge (see `merged`) on `keys`, so it may run on any split."""
+        plan = query(self.lazy)
+        if self.height is None or self.height <= _FEW_ROWS:
+            return self.collect(plan)
+        # Streamed sums of floats differ in their last digits from run to run.
+        with _explained():
+            schema = plan.collect_schema()
+        sums = (dtype for name, dtype in schema.items() if name not in keys and merged(name) == "sum")
+        return self.collect(plan, stream=not any(dtype.is_float() for dtype in sums))
+
+    def collect(self, plan: pl.LazyFrame, *, stream: bool = False) -> pl.DataFrame:
+        with _explained():
+            return plan.collect(engine="streaming" if stream or not self.held else "in-memory")
+
+    def _open(self) -> None:
+        if not self.held:
+            self._set(self.source.scan(self.kinds).with_columns(**self.derived))
+            return
+        frame = self.source.read(self.kinds)
+        if self.height not in (None, frame.height):
+            raise PolarevalError("The source has changed since it was checked. Call evaluate again.")
+        self.height = frame.height
+        self._set(frame.lazy().with_columns(**self.derived) if self.derived else frame.lazy())
+
+    def _set(self, plan: pl.LazyFrame) -> None:
+        self.lazy = self.collect(plan).lazy() if self.held and self.derived else plan
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    """A user's own expression or lazy query can fail at any step that runs it."""
+    try:
+        yield
+    except pl.exceptions.PolarsError as error:
+        raise PolarevalError(f"Polars cannot compute this: {str(error).splitlines()[0]}") from error

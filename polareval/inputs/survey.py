@@ -1,0 +1,60 @@
+"""Look through the rows once for their gaps, ranges and distinct values."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import polars as pl
+
+from polareval.inputs.labels import MOST_CLASSES, too_many
+from polareval.inputs.rows import Query, Rows
+
+
+def totals(
+    rows: Rows,
+    where: pl.Expr,
+    keys: Mapping[str, pl.Expr],
+    sums: Mapping[str, pl.Expr],
+    then: Query | None = None,
+) -> pl.DataFrame:
+    """Aggregate the chosen rows by the keys, after the step `then`."""
+    names = {f"__{name}": name for name in keys}
+
+    def query(frame: pl.LazyFrame) -> pl.LazyFrame:
+        frame = chosen(frame, where, keys)
+        frame = then(frame) if then else frame
+        return frame.group_by(*names).agg(**sums).rename(names) if keys else frame.select(**sums)
+
+    return rows.add_up(query, list(keys))
+
+
+def chosen(frame: pl.LazyFrame, where: pl.Expr, keys: Mapping[str, pl.Expr]) -> pl.LazyFrame:
+    """The rows that meet a condition, with each key as `__<name>`. Keys see all rows, not only those."""
+    if keys:
+        frame = frame.with_columns(key.alias(f"__{name}") for name, key in keys.items())
+    return frame if where.meta.is_literal() else frame.filter(where)
+
+
+def extremes(columns: Sequence[pl.Expr]) -> dict[str, pl.Expr]:
+    """The least and greatest of each column, as `min_<i>` and `max_<i>`, passing over NaN."""
+    return {
+        name: bound
+        for i, column in enumerate(columns)
+        for name, bound in ((f"min_{i}", column.min()), (f"max_{i}", column.max()))
+    }
+
+
+def distinct(rows: Rows, column: pl.Expr, where: pl.Expr, name: str, role: str) -> pl.DataFrame:
+    """A label or prediction column's values with their numbers of rows, unless there are too many."""
+    if rows.local and (rows.height is None or rows.height > 2 * MOST_CLASSES):
+        # The first rows give away an id or a continuous target before any large table is built.
+        head = rows.collect(rows.lazy.select(column).head(4 * MOST_CLASSES)).to_series()
+        if (found := head.n_unique()) > MOST_CLASSES:
+            raise too_many(name, role, found)
+    values = totals(rows, where, {"value": column}, {"n": pl.len().cast(pl.Int64)})
+    if values.height > MOST_CLASSES:
+        raise too_many(name, role, values.height)
+    return values
+
+
+def as_counts(values: pl.DataFrame) -> dict[Any, int]:
+    return dict(zip(values["value"], values["n"], strict=True))
