@@ -12,6 +12,7 @@ import polars as pl
 from polareval.engine import grid
 from polareval.engine.intervals import Array, quiet
 from polareval.engine.view import View
+from polareval.inputs.rows import merge
 from polareval.inputs.survey import chosen
 
 T, R = TypeVar("T"), TypeVar("R")
@@ -176,12 +177,7 @@ def grid_tally(view: View, pairs: Sequence[tuple[pl.Expr, pl.Expr]]) -> pl.DataF
                 sums | {"min_score": counted.min(), "max_score": counted.max()}, {"cell": grid.cell(score)}
             )
         )
-    if not parts[1:]:
-        return parts[0]
-    merged = pl.concat(parts).group_by("g", "cell", maintain_order=True)
-    return merged.agg(pl.col(*sums).sum(), pl.col("min_score").min(), pl.col("max_score").max()).sort(
-        "g", "cell"
-    )
+    return merge(parts, ["g", "cell"]).sort("g", "cell") if parts[1:] else parts[0]
 
 
 def _sorted(part: pl.DataFrame, begins: Array, lengths: Array, weighted: bool) -> Side:

@@ -21,14 +21,27 @@ def merged(column: str) -> str:
     return column[:3] if column.startswith(("min_", "max_")) else "sum"
 
 
+def merge(parts: Sequence[pl.DataFrame], keys: Sequence[str]) -> pl.DataFrame:
+    """The result for all rows, from the results for any split of them."""
+    whole = pl.concat(parts)
+    sums = [getattr(pl.col(name), merged(name))() for name in whole.columns if name not in keys]
+    return whole.group_by(keys, maintain_order=True).agg(sums) if keys else whole.select(sums)
+
+
+def with_derived(frame: pl.LazyFrame, derived: Sequence[Mapping[str, pl.Expr]]) -> pl.LazyFrame:
+    for columns in derived:
+        frame = frame.with_columns(**columns)
+    return frame
+
+
 class Rows:
     """Rows on this machine: held in memory after one read, or streamed anew for each query."""
 
     local = True
 
-    def __init__(self, source: Source, kinds: Mapping[str, Kind], *, hold: bool) -> None:
+    def __init__(self, source: Source | None, kinds: Mapping[str, Kind], *, hold: bool) -> None:
         self.source, self.kinds, self.held = source, dict(kinds), hold
-        self.derived: dict[str, pl.Expr] = {}
+        self.derived: list[dict[str, pl.Expr]] = []
         self.height: int | None = None
         self._open()
 
@@ -37,7 +50,7 @@ class Rows:
         return pl.nth(list(self.kinds).index(column)) if isinstance(column, str) else column
 
     def dtype(self, column: pl.Expr) -> pl.DataType:
-        with _explained():
+        with explained():
             return self.lazy.select(column).collect_schema().dtypes()[0]
 
     def need(self, kinds: Mapping[str, Kind], *, hold: bool = False) -> None:
@@ -53,8 +66,8 @@ class Rows:
 
     def derive(self, columns: Sequence[pl.Expr]) -> list[pl.Expr]:
         """Add columns that every query can use, computed only once where the rows are held."""
-        new = {f"__derived{len(self.derived) + i}": column for i, column in enumerate(columns)}
-        self.derived |= new
+        new = {f"__derived{len(self.derived)}_{i}": column for i, column in enumerate(columns)}
+        self.derived.append(new)
         self._set(self.lazy.with_columns(**new))
         return [pl.col(name) for name in new]
 
@@ -64,31 +77,32 @@ class Rows:
         if self.height is None or self.height <= _FEW_ROWS:
             return self.collect(plan)
         # Streamed sums of floats differ in their last digits from run to run.
-        with _explained():
+        with explained():
             schema = plan.collect_schema()
         sums = (dtype for name, dtype in schema.items() if name not in keys and merged(name) == "sum")
         return self.collect(plan, stream=not any(dtype.is_float() for dtype in sums))
 
     def collect(self, plan: pl.LazyFrame, *, stream: bool = False) -> pl.DataFrame:
-        with _explained():
+        with explained():
             return plan.collect(engine="streaming" if stream or not self.held else "in-memory")
 
     def _open(self) -> None:
+        assert self.source is not None
         if not self.held:
-            self._set(self.source.scan(self.kinds).with_columns(**self.derived))
+            self._set(with_derived(self.source.scan(self.kinds), self.derived))
             return
         frame = self.source.read(self.kinds)
         if self.height not in (None, frame.height):
             raise PolarevalError("The source has changed since it was checked. Call evaluate again.")
         self.height = frame.height
-        self._set(frame.lazy().with_columns(**self.derived) if self.derived else frame.lazy())
+        self._set(with_derived(frame.lazy(), self.derived))
 
     def _set(self, plan: pl.LazyFrame) -> None:
         self.lazy = self.collect(plan).lazy() if self.held and self.derived else plan
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def explained() -> Iterator[None]:
     """A user's own expression or lazy query can fail at any step that runs it."""
     try:
         yield
