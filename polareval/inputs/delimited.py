@@ -1,0 +1,211 @@
+"""CSV, TSV and their dialects.
+
+Polars reads a regular file as it stands. But it looks only at the columns in use, so it would miss a cell too
+many, and a stray quote can make it swallow rows. A count of the separators exposes both. Only then are the
+lines inspected, and a file that Polars cannot be trusted with is rewritten by Python's more lenient parser.
+"""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
+
+import numpy as np
+import polars as pl
+
+from polareval.errors import PolarevalError
+from polareval.inputs.columns import Dtypes
+from polareval.inputs.files import HEAD_BYTES, File, Scratch
+from polareval.inputs.header import SAMPLE_ROWS, header_row, matches, refuse_totals
+from polareval.inputs.text_table import TextTable
+
+SEPARATORS = ",;\t| "
+
+# Lines that are no rows: blanks, the rules and footers of SQL clients, code fences, DOS's end-of-file mark.
+_FILLER = r'^(?:[\s,;|"\x00\x1a]*|[-+|:,;"\s]*---[-+|:,;"\s]*|\s*\(\d+ rows?(?: affected)?\)\s*|```\w*\s*)$'
+_IS_FILLER = re.compile(_FILLER).match
+_MOST_SKIPPED = 100_000
+
+Record = tuple[int, int, list[str]]  # first line, last line, cells
+
+
+class Delimited(TextTable):
+    """A UTF-8 file of separated cells."""
+
+    def __init__(self, file: File, wanted: Sequence[str], scratch: Scratch) -> None:
+        self.file, self._scratch = file, scratch
+        # Python refuses cells of over 128 kB, such as a document beside its label.
+        csv.field_size_limit(max(csv.field_size_limit(), 2**27))
+        with file.path.open(encoding="utf-8-sig", errors="replace") as stream:
+            lines = list(islice(stream, SAMPLE_ROWS))
+        trials = {each: list(_records(lines, each)) for each in SEPARATORS}
+        if not trials[","]:
+            raise PolarevalError(f"{file.name} is empty.")
+        self._separator = max(trials, key=lambda each: _merit(trials[each], wanted, each))
+        records = trials[self._separator]
+        at = header_row([cells for _, _, cells in records], wanted)
+        _, self._header_end, self._header = records[at]
+        self.sample = [cells for _, _, cells in records[at + 1 :]]
+        body = "".join(lines[self._header_end :])
+        self.columns = _names(self._header, self.sample, quoted=body.startswith('"'))
+        if "\0" in "".join(self.columns):
+            raise PolarevalError(f"{file.name} is not a CSV, JSON, Parquet, Arrow or Excel file.")
+        size = file.path.stat().st_size
+        self.estimated_rows = size * len(self.sample) // max(len(body), 1)
+        self._header_marks = "".join(lines[: self._header_end]).count(self._separator)
+        self._path, self._skipped_lines, self._skipped_rows = file.path, self._header_end, list[int]()
+        self._inspected = False
+        with file.path.open("rb") as raw:
+            raw.seek(max(size - HEAD_BYTES // 64, 0))
+            last = [line for line in raw.read().decode(errors="replace").splitlines() if not _IS_FILLER(line)]
+        for _, _, cells in _records(last[-1:], self._separator):
+            refuse_totals(cells[: len(self.columns) - (self.columns[-1] == "")], file.name)
+        # Polars takes a quote after padding for a letter.
+        if re.search(rf'(?m)(^|[{self._separator}]) +"', body):
+            self._rewrite()
+
+    def text(self, positions: Mapping[str, int]) -> pl.LazyFrame:
+        return self.cells(positions, {})
+
+    def cells(self, positions: Mapping[str, int], dtypes: Dtypes) -> pl.LazyFrame:
+        uses = Counter(positions.values())
+        parsed = {at: dtypes[alias] for alias, at in positions.items() if alias in dtypes and uses[at] == 1}
+        frame = pl.scan_csv(
+            self._path,
+            has_header=False,
+            separator=self._separator,
+            skip_lines=self._skipped_lines,
+            schema={f"column_{at}": parsed.get(at, pl.String) for at in range(len(self.columns))},
+            missing_columns="insert",
+            glob=False,
+        )
+        if self._skipped_rows:
+            frame = frame.with_row_index("row").filter(~pl.col("row").is_in(self._skipped_rows))
+        return frame.select(
+            pl.col(f"column_{at}").cast(dtypes.get(alias, pl.String)).alias(alias)
+            for alias, at in positions.items()
+        )
+
+    def expected_rows(self) -> float | None:
+        if self._inspected:
+            return None
+        buffer, count = np.empty(HEAD_BYTES, np.uint8), -self._header_marks
+        with self._path.open("rb", buffering=0) as stream:
+            while size := stream.readinto(buffer.data):
+                count += int(np.count_nonzero(buffer[:size] == ord(self._separator)))
+        return count / (len(self.columns) - 1) if len(self.columns) > 1 else -1
+
+    def inspect(self) -> bool:
+        if self._inspected:
+            return False
+        mark = f"[{self._separator}]".replace("[ ]", r"\x20")
+        cell = rf'(?:[^"\r{self._separator}]*|"(?:[^"]|"")*")'
+        line = pl.col("line")
+        filler = line.str.contains(_FILLER)
+        regular = line.str.contains(rf"^{cell}(?:{mark}{cell}){{{len(self.columns) - 1}}}$")
+        lines = pl.scan_lines(self._path, glob=False).slice(self._header_end).with_row_index("row")
+        header = line == self._separator.join(self._header)
+        odd = (
+            lines.filter(filler | header | ~regular)
+            .select(
+                "row",
+                harmless=(
+                    filler
+                    & (line.str.count_matches(mark) < len(self.columns))
+                    & (regular | ~line.str.contains('"'))
+                ),
+            )
+            .head(_MOST_SKIPPED)
+        )
+        try:
+            found = odd.collect()
+        except pl.exceptions.ComputeError:  # not UTF-8, or too wide for a pattern
+            found = None
+        if found is None or found.height == _MOST_SKIPPED or not found["harmless"].all():
+            self._rewrite()
+        else:
+            self._skipped_rows, self._inspected = found["row"].to_list(), True
+        return found is None or not found.is_empty()
+
+    def place(self, row: int) -> str:
+        return f"{self.file.name}, line {next(islice(self._rows(), row, None))[0]}"
+
+    def _rewrite(self) -> None:
+        copy, rows = self._scratch.path(), 0
+        with copy.open("w", encoding="utf-8", newline="") as stream:
+            write = csv.writer(stream, delimiter=self._separator).writerow
+            for rows, (_, _, cells) in enumerate(self._rows(), 1):  # noqa: B007
+                write(cells)
+        self._path, self._skipped_lines, self.estimated_rows, self._inspected = copy, 0, rows, True
+
+    def _rows(self) -> Iterator[Record]:
+        """The rows below the header, each checked to be as wide as the table."""
+        width = len(self.columns)
+        with self.file.path.open(encoding="utf-8-sig") as stream:
+            lines = islice(stream, self._header_end, None)
+            for record in _records(lines, self._separator, self._header_end, self.file.name):
+                cells = record[2]
+                if cells == self._header:
+                    continue
+                if len(cells) != width:
+                    raise self._ragged(record)
+                yield record
+
+    def _ragged(self, record: Record) -> PolarevalError:
+        first, last, cells = record
+        if last > first:
+            advice = "Check that its quotes are closed."
+        elif len(cells) > len(self.columns):
+            advice = f"Put cells that hold {self._separator!r} in quotes."
+        else:
+            advice = "Complete or delete that line."
+        count = "1 cell" if len(cells) == 1 else f"{len(cells)} cells"
+        return PolarevalError(
+            f"{self.file.name}, line {first} has {count} where the table has {len(self.columns)}. {advice}"
+        )
+
+
+def _records(
+    lines: Iterable[str], separator: str, above: int = 0, name: str | None = None
+) -> Iterator[Record]:
+    """The rows that are not filler, with their line numbers. Given the file's name, bad quotes raise."""
+    padded = re.compile(rf'" +(?=[{separator}]|$)' if separator != " " else '" +$')
+    escaped = re.compile(rf'\\"[^"\n{separator}]')  # Spark and MySQL write \" for a quote
+
+    def standard(line: str) -> str:
+        return padded.sub('"', line.replace('\\"', '""') if escaped.search(line) else line)
+
+    lines = (standard(line) if '"' in line else line for line in lines)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=name is not None)
+    first = above + 1
+    try:
+        for cells in reader:
+            if not _IS_FILLER(separator.join(cells)):
+                yield first, above + reader.line_num, cells
+            first = above + reader.line_num + 1
+    except csv.Error as error:
+        raise PolarevalError(
+            f'{name}, line {first} has a quote that is not closed. Inside a quoted cell, write a quote as "".'
+        ) from error
+
+
+def _merit(records: list[Record], wanted: Sequence[str], separator: str) -> tuple[int, bool, int]:
+    """The right separator sets the wanted names apart, and cuts the most rows into equally many cells."""
+    rows = [cells for _, _, cells in records]
+    width, count = Counter(map(len, rows)).most_common(1)[0] if rows else (0, 0)
+    named = max((matches(row, wanted) for row in rows), default=0)
+    return named, width > 1 and separator != " ", count * (width > 1)
+
+
+def _names(header: list[str], sample: list[list[str]], quoted: bool) -> list[str]:
+    """A name for each cell of a row, where the header has one more or one less than every row."""
+    names = [name.strip() for name in header]
+    width = Counter(map(len, sample)).most_common(1)[0][0] if sample else len(names)
+    if width < len(names):
+        return names if any(names[width:]) else names[:width]
+    if not any(cell.strip() for row in sample for cell in row[len(names) :]):
+        return names + [""] * (width - len(names))
+    if width == len(names) + 1 and quoted and len({row[0] for row in sample}) == len(sample):
+        return ["", *names]  # the row names of R's write.table
+    return names

@@ -1,0 +1,243 @@
+"""From a path, a folder, a glob or standard input to plain local files, each of a known format."""
+
+import bz2
+import glob
+import gzip
+import logging
+import lzma
+import os
+import re
+import shutil
+import sys
+import tempfile
+import weakref
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import IO, Any, Literal
+from urllib.parse import unquote
+
+import polars as pl
+
+from polareval.errors import PolarevalError, listing
+
+Format = Literal["parquet", "arrow", "arrow stream", "workbook", "text"]
+
+HEAD_BYTES = 256 * 1024
+
+_MAGIC: dict[bytes, Format] = {
+    b"PAR1": "parquet",
+    b"ARROW1": "arrow",
+    b"\xff\xff\xff\xff": "arrow stream",
+    b"PK\x03\x04": "workbook",
+    b"\xd0\xcf\x11\xe0": "workbook",
+}
+_PACKED: dict[bytes, Callable[[Path], Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh9": bz2.open,
+    b"\xfd7zXZ": lzma.open,
+}
+_SUFFIXES = {
+    "CSV": "csv|tsv|tab|psv",
+    "Parquet": "parquet|pq|parq",
+    "Arrow": "arrow|arrows|ipc|feather",
+    "JSON": "json|jsonl|ndjson",
+    "Excel": "xlsx|xlsm|xlsb|xls|ods",
+}
+
+
+class Scratch:
+    """A private folder for unpacked and recoded copies. It is made on first use, and goes with its owner."""
+
+    def __init__(self) -> None:
+        self._folder: Path | None = None
+        self._count = 0
+
+    def keep(self) -> None:
+        """Last until the process ends, for the sake of a lazy query that may outlive the owner."""
+        if self._folder:
+            _KEPT.add(self)
+
+    def path(self) -> Path:
+        if self._folder is None:
+            self._folder = Path(tempfile.mkdtemp(prefix="polareval-"))
+            weakref.finalize(self, shutil.rmtree, self._folder, ignore_errors=True)
+        self._count += 1
+        return self._folder / str(self._count)
+
+    def copy(self, stream: IO[bytes]) -> Path:
+        path = self.path()
+        with path.open("wb") as target:
+            shutil.copyfileobj(stream, target)
+        return path
+
+
+_KEPT: set[Scratch] = set()
+
+
+@dataclass(frozen=True)
+class File:
+    """A file that is ready to read. `path` may be a copy; `name` is what the user knows it by."""
+
+    name: str
+    path: Path
+    format: Format
+    partitions: dict[str, str | None]
+    """The values in Hive folder names, such as `day=2026-03-01`."""
+
+    def head(self) -> bytes:
+        with self.path.open("rb") as stream:
+            return stream.read(HEAD_BYTES)
+
+
+@contextmanager
+def reading(name: str) -> Iterator[None]:
+    """Turn whatever goes wrong while reading into a short error that names the source."""
+    try:
+        yield
+    except UnicodeDecodeError as error:
+        raise _wrong_encoding(name, "utf-8") from error
+    except (
+        OSError,
+        EOFError,
+        zlib.error,
+        lzma.LZMAError,
+        pl.exceptions.PolarsError,
+        pl.exceptions.PanicException,
+    ) as error:
+        cause = getattr(error, "strerror", None) or str(error).strip().partition("\n")[0]
+        raise PolarevalError(f"Cannot read {name}: {cause.rstrip('.')}.") from error
+
+
+def find(patterns: Sequence[str], scratch: Scratch) -> list[File]:
+    """The files behind paths, folders, globs and "-", in order. A file that is named twice counts once."""
+    if list(patterns) == ["-"]:
+        if sys.stdin is None or sys.stdin.isatty():
+            raise PolarevalError('"-" reads standard input, but nothing is piped in.')
+        return [_ready("standard input", scratch.copy(sys.stdin.buffer), {}, scratch)]
+    paths = {os.path.realpath(path): path for pattern in patterns for path in _expand(pattern)}.values()
+    alike = len({path.name for path in paths}) < len(paths)
+    return [_ready(str(path) if alike else path.name, path, _partitions(path), scratch) for path in paths]
+
+
+def _expand(pattern: str) -> list[Path]:
+    if re.match(r"[a-z][a-z0-9+]+://", pattern):
+        raise PolarevalError(
+            "Only local files are read. For a URL, pass a frame such as pl.scan_parquet(url)."
+        )
+    path = Path(os.path.expanduser(pattern))  # noqa: PTH111  (Path.expanduser raises on "~$book.xlsx")
+    if path.is_dir():
+        return _in_folder(path)
+    if path.exists():
+        return [path]
+    if not re.search(r"[*?[]", pattern):
+        raise PolarevalError(f'There is no file "{pattern}".')
+    found = [Path(each) for each in sorted(glob.glob(str(path), recursive=True))]  # noqa: PTH207
+    fixed = next(parent for parent in path.parents if not re.search(r"[*?[]", str(parent)))
+    # "_*.csv" asks for names that start like those of a writer's own files.
+    found = [each for each in found if path.name.startswith("_") or _is_data(each.relative_to(fixed))]
+    files = [file for each in found for file in (_in_folder(each) if each.is_dir() else [each])]
+    if not files:
+        raise PolarevalError(f'No file matches "{pattern}".')
+    return files
+
+
+def _in_folder(folder: Path) -> list[Path]:
+    below = [
+        path for path in sorted(folder.rglob("*")) if _is_data(path.relative_to(folder)) and path.is_file()
+    ]
+    by_format = {
+        name: paths
+        for name, suffixes in _SUFFIXES.items()
+        if (
+            paths := [
+                path for path in below if re.search(rf"(?i)\.({suffixes})(\.gz|\.bz2|\.xz)?$", path.name)
+            ]
+        )
+    }
+    if (folder / "_delta_log").is_dir():
+        raise PolarevalError(
+            f'"{folder}" is a Delta table, whose files include old rows. Pass pl.scan_delta(...).'
+        )
+    if not by_format:
+        raise PolarevalError(f'The folder "{folder}" has no CSV, Parquet, Arrow, JSON or Excel files.')
+    paths, *others = by_format.values()
+    if others:
+        raise PolarevalError(
+            f'The folder "{folder}" mixes {listing(by_format)} files. '
+            f'Choose with a glob, such as "{folder / ("*" + paths[0].suffix)}".'
+        )
+    return paths
+
+
+def _is_data(relative: Path) -> bool:
+    """Spark leaves `_SUCCESS` and `_temporary/` beside its data, Excel a `~$` lock, macOS `._` files."""
+    return not any(part.startswith((".", "_", "~$")) and "=" not in part for part in relative.parts)
+
+
+def _partitions(path: Path) -> dict[str, str | None]:
+    pairs = (folder.split("=") for folder in path.parent.parts if folder.count("=") == 1)
+    return {key: None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value) for key, value in pairs}
+
+
+def _ready(name: str, path: Path, partitions: dict[str, str | None], scratch: Scratch) -> File:
+    with reading(name):
+        with path.open("rb") as stream:
+            # A pipe can be read only once.
+            path = path if path.is_file() else scratch.copy(stream)
+        with path.open("rb") as stream:
+            start = stream.read(8)
+        for magic, unpack in _PACKED.items():
+            if start.startswith(magic):
+                with unpack(path) as stream:
+                    return _ready(name, scratch.copy(stream), partitions, scratch)
+    if not start:
+        raise PolarevalError(f"{name} is empty.")
+    form: Format = next((form for magic, form in _MAGIC.items() if start.startswith(magic)), "text")
+    if form == "text" and re.search(rf"(?i)\.({_SUFFIXES['Parquet']}|{_SUFFIXES['Arrow']}|xlsx)$", name):
+        raise PolarevalError(f"{name} is damaged, or is not the kind of file that its name says.")
+    if name.lower().endswith((".zip", ".zst", ".7z", ".tar", ".tar.gz", ".tgz")):
+        raise PolarevalError(
+            f"{name} is an archive. Unpack it first; .gz, .bz2 and .xz files are read as they are."
+        )
+    return File(name, path, form, partitions)
+
+
+def as_utf8(file: File, encoding: str | None, scratch: Scratch) -> File:
+    """The text file as Polars needs it: UTF-8, with a line feed at the end of each line."""
+    head = file.head()
+    if encoding is None:
+        import chardet
+
+        guess = chardet.detect(head, encoding_era=chardet.EncodingEra.MODERN_WEB, compat_names=False)
+        encoding = (guess["encoding"] or "ascii").replace("ascii", "utf-8")
+        if not encoding.startswith("utf"):
+            logging.getLogger(__name__).info(
+                "Reading %s as %s (--encoding overrides this)", file.name, encoding
+            )
+    if encoding in ("utf-8", "utf-8-sig") and not re.search(rb"\r[^\n]", head):
+        return file
+    copy = scratch.path()
+    try:
+        with (
+            file.path.open(encoding=encoding) as source,
+            copy.open("w", encoding="utf-8", newline="") as target,
+        ):
+            shutil.copyfileobj(source, target)
+    except LookupError:
+        raise PolarevalError(
+            f'There is no encoding "{encoding}". Try "utf-8", "utf-16" or "cp1252".'
+        ) from None
+    except UnicodeError as error:
+        raise _wrong_encoding(file.name, encoding) from error
+    return replace(file, path=copy)
+
+
+def _wrong_encoding(name: str, encoding: str) -> PolarevalError:
+    other = "utf-8" if encoding == "cp1252" else "cp1252"
+    return PolarevalError(
+        f"{name} is not {encoding} text. If it is text, give its encoding, "
+        f'such as encoding="{other}" (--encoding {other}).'
+    )

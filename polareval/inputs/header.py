@@ -1,0 +1,46 @@
+"""Find the header among a table's first rows, and a column among the header's names."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+
+from polareval.errors import PolarevalError, listing, unknown
+
+SAMPLE_ROWS = 200
+
+
+def folded(name: str) -> str:
+    """The name without what people do not count as a difference: letter case, padding, line breaks."""
+    return " ".join(unicodedata.normalize("NFC", name).replace("\ufeff", "").casefold().split())
+
+
+def position(name: str, columns: Sequence[str]) -> int:
+    """The place of the column with this very name, or else of the only one that is equal when folded."""
+    found = [place for place, column in enumerate(columns) if column == name]
+    found = found or [place for place, column in enumerate(columns) if folded(column) == folded(name)]
+    if not found:
+        raise unknown("column", name, filter(None, columns))
+    if len(found) > 1:
+        names = listing(columns[place] for place in found)
+        raise PolarevalError(f'"{name}" could be any of {len(found)} columns: {names}. Rename all but one.')
+    return found[0]
+
+
+def matches(row: Sequence[str], wanted: Sequence[str]) -> int:
+    return len({folded(name) for name in wanted} & {folded(cell) for cell in row})
+
+
+def header_row(rows: Sequence[Sequence[str]], wanted: Sequence[str]) -> int:
+    """The first row with the most wanted names. Titles and notes above it fill fewer cells than the table."""
+    filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
+    usual = sorted(filter(None, filled))[sum(map(bool, filled)) // 2]
+    # An index column has no name, so a header may fill one cell less than the rows below it.
+    full = [count >= max(usual - 1, min(usual, 2)) for count in filled]
+    return max(range(len(rows)), key=lambda index: (matches(rows[index], wanted), full[index]))
+
+
+def refuse_totals(last: Sequence[str], name: str) -> None:
+    """A row of sums would pass for one more prediction, or even for one more class."""
+    filled = [cell.strip() for cell in last if cell.strip()]
+    if 0 < len(filled) < len(last) and re.fullmatch(r"(?i)(grand )?(totals?|sum):?", filled[0]):
+        raise PolarevalError(f'{name} ends with a row of totals ("{filled[0]}"). Delete that row.')
