@@ -13,9 +13,9 @@ from polareval.errors import PolarevalError, listing
 
 MOST_CLASSES = 50_000
 # Pairs of (negative, positive). True and false are the same labels as 1 and 0.
-_OBVIOUS = (("0", "1"), ("-1", "1"), ("no", "yes"))
-_TRUTH = {"true": "1", "false": "0"}
-_NOT_AVAILABLE = {"na", "n/a", "nan", "null", "none", "#n/a", "<na>", "\\n"}
+OBVIOUS = (("0", "1"), ("-1", "1"), ("no", "yes"))
+TRUTH = {"true": "1", "false": "0"}
+NOT_AVAILABLE = {"na", "n/a", "nan", "null", "none", "#n/a", "<na>", "\\n"}
 _WHOLE = re.compile(r"\+?(-?(?:0|[1-9]\d*))\.0*|\+([1-9]\d*)")
 _NUMBER = re.compile(r"-?\d+(\.\d+)?(e[-+]?\d+)?|-?inf")
 
@@ -81,9 +81,7 @@ def find_classes(
     # "NA" is a missing label unless it can be one class of several, such as a region.
     named = {keys[text] for column in listed for text in column}
     absent = (
-        {key for key in keys.values() if key.casefold() in _NOT_AVAILABLE}
-        - named
-        - {_fold(spelling(positive))}
+        {key for key in keys.values() if key.casefold() in NOT_AVAILABLE} - named - {fold(spelling(positive))}
     )
     rest = {keys[text] for text in actual} - absent
     if _obvious(rest) or all(map(_NUMBER.fullmatch, rest)) or listed or (scored and len(rest) == 2):
@@ -142,7 +140,7 @@ def find_classes(
     chosen, pair = None, _obvious(order)
     if positive is not None:
         wanted = spelling(positive)
-        chosen = keys.get(wanted, _fold(wanted))
+        chosen = keys.get(wanted, fold(wanted))
         alone = len(order) < 2 and (not pair or _obvious([*order, chosen]))  # a slice without positives
         if chosen not in order and not alone:
             raise PolarevalError(
@@ -161,8 +159,8 @@ def find_classes(
     if chosen is not None and len(names) <= 2:
         other = next((key for key in [*(pair or names)] if key != chosen), f"not {names.get(chosen)}")
         order = [other, chosen]
-        if any(name.casefold() in _TRUTH for name in names.values()):
-            names = {key: text for text, key in _TRUTH.items()} | names
+        if any(name.casefold() in TRUTH for name in names.values()):
+            names = {key: text for text, key in TRUTH.items()} | names
 
     position = {key: index for index, key in enumerate(order)}
     alike: dict[str, list[str]] = {}
@@ -194,8 +192,8 @@ def _spelt(values: Mapping[Any, int]) -> Counter[str]:
     return counts
 
 
-def _fold(text: str) -> str:
-    return _TRUTH.get(text.casefold(), text.casefold())
+def fold(text: str) -> str:
+    return TRUTH.get(text.casefold(), text.casefold())
 
 
 def _keys(columns: Sequence[Collection[str]], exact_case: bool) -> dict[str, str]:
@@ -204,7 +202,7 @@ def _keys(columns: Sequence[Collection[str]], exact_case: bool) -> dict[str, str
     folded = {letter.casefold() for letter in letters}
     by_letter = len(folded) < len(letters) and len({text.casefold() for text in columns[0]}) != 2
     return {
-        text: text if exact_case or (by_letter and len(text) == 1) else _fold(text)
+        text: text if exact_case or (by_letter and len(text) == 1) else fold(text)
         for column in columns
         for text in column
     }
@@ -212,7 +210,7 @@ def _keys(columns: Sequence[Collection[str]], exact_case: bool) -> dict[str, str
 
 def _obvious(keys: Iterable[str]) -> tuple[str, str] | None:
     found = set(keys)
-    return next((pair for pair in _OBVIOUS if found <= set(pair)), None)
+    return next((pair for pair in OBVIOUS if found <= set(pair)), None)
 
 
 def _is_number(key: str) -> bool:
