@@ -157,8 +157,13 @@ def _text(cell: pl.Expr) -> Reading:
 
 
 def _tidy(cells: pl.Series) -> pl.Series:
-    """Strip padding and compose accents. Looking at the distinct cells alone is ten times as quick."""
+    """Strip padding, compose accents, unify line ends. It is much quicker on the distinct cells alone."""
     written = cells.unique()
-    meant = written.str.strip_chars(_PADDING).str.normalize("NFC").replace("", None)
+    meant = (
+        written.str.strip_chars(_PADDING)
+        .str.normalize("NFC")
+        .str.replace_all("\r\n?", "\n")
+        .replace("", None)
+    )
     changed = written.ne_missing(meant)
     return cells.replace(written.filter(changed), meant.filter(changed)) if changed.any() else cells

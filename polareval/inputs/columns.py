@@ -52,8 +52,8 @@ class TextColumns:
         return self._settle(in_memory=False, use_parser=False)[1]
 
     def _settle(self, *, in_memory: bool, use_parser: bool) -> tuple[pl.DataFrame, list[pl.Expr], Dtypes]:
-        text = self.cells({}).with_row_index(_ROW)
-        evidence = text.head(EVIDENCE_ROWS).collect()
+        text = self.cells({})
+        evidence = text.head(EVIDENCE_ROWS).collect().with_row_index(_ROW)
         undated: set[str] = set()
         while True:
             readings = {each.alias: self._choose(each, evidence, undated) for each in self.columns}
@@ -70,7 +70,8 @@ class TextColumns:
                 use_parser = False
                 continue
             if not result[_FITS].all():
-                evidence = pl.concat([evidence, text.filter(~fits).head(EVIDENCE_ROWS).collect()])
+                against = text.with_row_index(_ROW).filter(~fits).head(EVIDENCE_ROWS).collect()
+                evidence = pl.concat([evidence, against])
             elif doubted := self._doubted_keys(readings, evidence):
                 undated |= doubted
             else:

@@ -39,7 +39,7 @@ class Delimited(TextTable):
         csv.field_size_limit(max(csv.field_size_limit(), 2**27))
         with file.path.open(encoding="utf-8-sig", errors="replace") as stream:
             lines = list(islice(stream, SAMPLE_ROWS))
-        trials = {each: list(_records(lines, each)) for each in SEPARATORS}
+        trials = {each: list(_records(lines, each)) for each in SEPARATORS if each in "," + "".join(lines)}
         if not trials[","]:
             raise PolarevalError(f"{file.name} is empty.")
         self._separator = max(trials, key=lambda each: _merit(trials[each], wanted, each))
@@ -193,9 +193,14 @@ def _records(
 def _merit(records: list[Record], wanted: Sequence[str], separator: str) -> tuple[int, bool, int]:
     """The right separator sets the wanted names apart, and cuts the most rows into equally many cells."""
     rows = [cells for _, _, cells in records]
-    width, count = Counter(map(len, rows)).most_common(1)[0] if rows else (0, 0)
-    named = max((matches(row, wanted) for row in rows), default=0)
-    return named, width > 1 and separator != " ", count * (width > 1)
+    if not rows:
+        return 0, False, 0
+    width, count = Counter(map(len, rows)).most_common(1)[0]
+    return (
+        matches(rows[header_row(rows, wanted)], wanted),
+        width > 1 and separator != " ",
+        count * (width > 1),
+    )
 
 
 def _names(header: list[str], sample: list[list[str]], quoted: bool) -> list[str]:

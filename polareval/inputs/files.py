@@ -117,12 +117,16 @@ def find(patterns: Sequence[str], scratch: Scratch) -> list[File]:
         if sys.stdin is None or sys.stdin.isatty():
             raise PolarevalError('"-" reads standard input, but nothing is piped in.')
         return [_ready("standard input", scratch.copy(sys.stdin.buffer), {}, scratch)]
-    paths = {os.path.realpath(path): path for pattern in patterns for path in _expand(pattern)}.values()
+    paths = {os.path.realpath(path): path for pattern in patterns for path in expand(pattern)}.values()
     alike = len({path.name for path in paths}) < len(paths)
-    return [_ready(str(path) if alike else path.name, path, _partitions(path), scratch) for path in paths]
+    return [
+        _ready(str(path) if alike else path.name, path.absolute(), partitions(path), scratch)
+        for path in paths
+    ]
 
 
-def _expand(pattern: str) -> list[Path]:
+def expand(pattern: str) -> list[Path]:
+    """The files behind one path, folder or glob."""
     if re.match(r"[a-z][a-z0-9+]+://", pattern):
         raise PolarevalError(
             "Only local files are read. For a URL, pass a frame such as pl.scan_parquet(url)."
@@ -177,12 +181,13 @@ def _is_data(relative: Path) -> bool:
     return not any(part.startswith((".", "_", "~$")) and "=" not in part for part in relative.parts)
 
 
-def _partitions(path: Path) -> dict[str, str | None]:
-    pairs = (folder.split("=") for folder in path.parent.parts if folder.count("=") == 1)
+def partitions(path: Path) -> dict[str, str | None]:
+    """The keys and values of the Hive folders above a file."""
+    pairs = (folder.split("=") for folder in path.absolute().parent.parts if folder.count("=") == 1)
     return {key: None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value) for key, value in pairs}
 
 
-def _ready(name: str, path: Path, partitions: dict[str, str | None], scratch: Scratch) -> File:
+def _ready(name: str, path: Path, hive: dict[str, str | None], scratch: Scratch) -> File:
     with reading(name):
         with path.open("rb") as stream:
             # A pipe can be read only once.
@@ -192,7 +197,7 @@ def _ready(name: str, path: Path, partitions: dict[str, str | None], scratch: Sc
         for magic, unpack in _PACKED.items():
             if start.startswith(magic):
                 with unpack(path) as stream:
-                    return _ready(name, scratch.copy(stream), partitions, scratch)
+                    return _ready(name, scratch.copy(stream), hive, scratch)
     if not start:
         raise PolarevalError(f"{name} is empty.")
     form: Format = next((form for magic, form in _MAGIC.items() if start.startswith(magic)), "text")
@@ -202,7 +207,7 @@ def _ready(name: str, path: Path, partitions: dict[str, str | None], scratch: Sc
         raise PolarevalError(
             f"{name} is an archive. Unpack it first; .gz, .bz2 and .xz files are read as they are."
         )
-    return File(name, path, form, partitions)
+    return File(name, path, form, hive)
 
 
 def as_utf8(file: File, encoding: str | None, scratch: Scratch) -> File:
@@ -211,7 +216,10 @@ def as_utf8(file: File, encoding: str | None, scratch: Scratch) -> File:
     if encoding is None:
         import chardet
 
-        guess = chardet.detect(head, encoding_era=chardet.EncodingEra.MODERN_WEB, compat_names=False)
+        lines = head.rpartition(b"\n")[0] if len(head) == HEAD_BYTES else head  # no letter cut in two
+        guess = chardet.detect(
+            lines, max_bytes=HEAD_BYTES, encoding_era=chardet.EncodingEra.MODERN_WEB, compat_names=False
+        )
         encoding = (guess["encoding"] or "ascii").replace("ascii", "utf-8")
         if not encoding.startswith("utf"):
             logging.getLogger(__name__).info(

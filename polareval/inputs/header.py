@@ -36,7 +36,12 @@ def header_row(rows: Sequence[Sequence[str]], wanted: Sequence[str]) -> int:
     usual = sorted(filter(None, filled))[sum(map(bool, filled)) // 2]
     # An index column has no name, so a header may fill one cell less than the rows below it.
     full = [count >= max(usual - 1, min(usual, 2)) for count in filled]
-    return max(range(len(rows)), key=lambda index: (matches(rows[index], wanted), full[index]))
+    merits = []
+    for row, is_full in zip(rows, full, strict=True):
+        merits.append((matches(row, wanted), is_full))
+        if merits[-1] == (len(set(wanted)), True):
+            break
+    return merits.index(max(merits))
 
 
 def refuse_totals(last: Sequence[str], name: str) -> None:

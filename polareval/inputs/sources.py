@@ -4,6 +4,7 @@ import os
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -127,10 +128,9 @@ class _InMemory(Source):
     def _typed(self, name: str, kind: Kind) -> pl.Series:
         series = self._fetch(position(name, self.columns))
         if not frames.is_ready(series.dtype, kind):
-            frame = series.to_frame("cells").lazy()
-            series = frames.typed(frame, [Column(name, kind, "cells")], self._options.date_format).collect()[
-                :, 0
-            ]
+            frame, column = series.to_frame("cells").lazy(), Column(name, kind, "cells")
+            with reading(f'column "{name}"'):
+                series = frames.typed(frame, [column], self._options.date_format).collect().to_series()
         return series if series.name == name else series.alias(name)
 
 
@@ -176,13 +176,16 @@ class _Text(Source):
         if not kinds:
             return pl.DataFrame()
         quick, frame = self._columns(kinds, lambda _: ""), None
-        # A fault may be one of the layout, and its line is known only once the lines are inspected.
-        with suppress(PolarevalError, pl.exceptions.PolarsError):
-            frame = quick.read()
+        with ThreadPoolExecutor(1) as beside:
+            counts = beside.map(lambda table: table.expected_rows(), self._tables)
+            # A fault may be one of the layout, and its line is known only once the lines are inspected.
+            with suppress(PolarevalError, pl.exceptions.PolarsError):
+                frame = quick.read()
         with reading(str(self.name)):
-            if (frame is None or not self._adds_up(frame, kinds)) and (self._inspect() or frame is None):
+            trusted = frame is not None and self._adds_up(frame, kinds, list(counts))
+            changed = not trusted and self._inspect()
+            if frame is None or changed:
                 frame = self._columns(kinds, self._place).read()
-        assert frame is not None
         frame.columns = list(kinds)
         return frame
 
@@ -206,9 +209,8 @@ class _Text(Source):
         mark = decimal_mark(cell for table in self._tables[:20] for row in table.sample for cell in row)
         return TextColumns(columns, cells, place, self._options.date_format, mark)
 
-    def _adds_up(self, frame: pl.DataFrame, kinds: Mapping[str, Kind]) -> bool:
+    def _adds_up(self, frame: pl.DataFrame, kinds: Mapping[str, Kind], counts: list[float | None]) -> bool:
         """Whether a quick reading shows no sign of ragged lines, blank rows or repeated headers."""
-        counts = [table.expected_rows() for table in self._tables]
         known = [count for count in counts if count is not None]
         if not known:
             return True

@@ -1,0 +1,69 @@
+"""Time the checked reading of a clean, synthetic CSV against Polars' own scan of the same columns.
+
+Run as `python benchmarks/csv_scan.py [ROWS]`.
+"""
+
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from polareval.inputs.sources import Kind, open_source
+
+ROUNDS = 7
+CASES: dict[str, dict[str, Kind]] = {
+    "label, score": {"label": "label", "score": "number"},
+    "label, score, segment": {"label": "label", "score": "number", "region": "key"},
+    "label, score, segment, day": {"label": "label", "score": "number", "region": "key", "day": "time"},
+}
+
+
+def write(path: Path, rows: int) -> None:
+    random = np.random.default_rng(0)
+    pl.DataFrame(
+        {
+            "id": np.arange(rows),
+            "day": pl.Series(random.integers(20_000, 20_090, rows)).cast(pl.Date),
+            "region": pl.Series(["north", "south", "east", "west"]).gather(random.integers(0, 4, rows)),
+            "label": random.integers(0, 2, rows),
+            "score": random.random(rows).round(6),
+            "amount": (random.random(rows) * 1000).round(2),
+        }
+    ).write_csv(path)
+
+
+def seconds(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def race(path: Path, kinds: dict[str, Kind]) -> tuple[float, float]:
+    """The best times of Polars and of polareval, which take turns."""
+    rounds = [
+        (
+            seconds(lambda: pl.scan_csv(path, try_parse_dates=True).select(list(kinds)).collect()),
+            seconds(lambda: open_source(path, list(kinds)).read(kinds)),
+        )
+        for _ in range(ROUNDS)
+    ]
+    return min(polars for polars, _ in rounds), min(ours for _, ours in rounds)
+
+
+def main(rows: int = 10_000_000) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "predictions.csv")
+        write(path, rows)
+        print(f"{rows:,} rows, {path.stat().st_size / 1e6:.0f} MB, best of {ROUNDS}\n")
+        print("| columns | Polars | polareval | ratio |\n|---|---|---|---|")
+        for name, kinds in CASES.items():
+            polars, ours = race(path, kinds)
+            print(f"| {name} | {polars:.2f} s | {ours:.2f} s | {ours / polars:.2f} |")
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))
