@@ -12,8 +12,10 @@ from polareval.report.style import DASHES, INK, MUTED, PALETTE, Pen, printable
 
 Spec = dict[str, Any]
 SMALL = {"width": 290, "height": 220}
+LOW = {"width": 290, "height": 130}
+THIRD = {"width": 165, "height": 150}
 WIDE = {"width": 670, "height": 200}
-DIAGONAL = {"x": 0, "y": 0, "x2": 1, "y2": 1}
+DIAGONAL: dict[str, float] = {"x": 0, "y": 0, "x2": 1, "y2": 1}
 _DAY = 86_400_000
 
 # Vega looks categories up in a plain object, so one of these names empties the chart.
@@ -98,7 +100,7 @@ def histogram(frame: pl.DataFrame, pens: Mapping[str, Pen], threshold: float | N
         },
     }
     rules = [] if threshold is None else [_guide({"x": threshold}, INK)]
-    return _layered(frame, [bars, *rules], {**SMALL, "height": 150})
+    return _layered(frame, [bars, *rules], LOW)
 
 
 def intervals(frame: pl.DataFrame, pens: Mapping[str, Pen], title: str) -> Spec:

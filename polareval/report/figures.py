@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from markupsafe import Markup
 
-from polareval.report.charts import WIDE, Spec
+from polareval.report.charts import THIRD, WIDE, Spec
 from polareval.report.style import FAINT, MUTED, RULE, Pen
 
 _THEME = {
@@ -48,8 +48,9 @@ class Figure:
     legend: Mapping[str, Pen] = field(default_factory=dict)
 
     @property
-    def wide(self) -> bool:
-        return bool(self.spec.get("width") == WIDE["width"])
+    def size(self) -> str:
+        """The CSS class for its share of the page's width."""
+        return {WIDE["width"]: "wide", THIRD["width"]: "third"}.get(self.spec.get("width", 0), "half")
 
     def svg(self) -> Markup:
         """Draw the chart, to scale with the box that it is put in."""

@@ -16,6 +16,7 @@ from markupsafe import Markup
 
 from polareval.errors import PolarevalError, unknown
 from polareval.report import style
+from polareval.report.wording import spoken
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +58,10 @@ def page(
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {form.__name__: form for form in _FORMATS} | {"headings": _headings}
+    environment.filters |= {form.__name__: form for form in _FORMATS} | {
+        "headings": _headings,
+        "spoken": spoken,
+    }
     environment.globals |= {
         "paper": PAPERS[paper.lower()],
         "embed": lambda name: _data_url(Path(templates or TEMPLATES) / name),
