@@ -1,0 +1,125 @@
+"""Tell people what changed: a new failure, an error or a recovery, through Apprise."""
+
+import json
+import logging
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from polareval.atomic import write_whole
+from polareval.audit.history import History
+from polareval.audit.result import AuditResult
+from polareval.audit.secrets import secret
+from polareval.errors import PolarevalError
+
+log = logging.getLogger(__name__)
+
+Alert = list[str]  # its kind, its day and its text
+# By Apprise's names for them, the gravest first.
+_KINDS = {"failure": "failed", "warning": "could not run", "info": "partly recovered", "success": "recovered"}
+_MOST_LINES, _MOST_ALERTS, _TIMEOUT = 8, 10, 60
+
+
+def news(result: AuditResult, history: History) -> list[Alert]:
+    """What a result, not yet stored, tells that the stored ones have not."""
+    day, stored, before = str(result.date), history.get(result.date), history.before(result.date)
+    # Of a day that is filled in late, only what the nights since have not overtaken is news.
+    later = next((night for night in history.results[-1:] if night.date > result.date), None)
+    alerts = []
+    if result.errors and not later and not (stored and stored.errors == result.errors):
+        alerts.append(["warning", day, _lines("Error", result.errors)])
+    if history.keeps(result):
+        return alerts
+    told = _failing(before) | _failing(stored) | _failing(later)
+    if new := [check.reason for check in result.failed if check.key not in told]:
+        alerts.append(["failure", day, _lines("New failure", new)])
+    mended = told - _failing(result) - _failing(later) - {c.key for c in (stored.recovered if stored else [])}
+    back = {
+        check.key: check.reason for check in result.judged if check.status == "pass" and check.key in mended
+    }
+    known, whole = stored or before, result.status == "pass"
+    if back:
+        alerts.append(
+            ["success" if whole else "info", day, f"{_lines('Recovered', back.values())}\n{result.verdict}"]
+        )
+    elif whole and known and known.status == "error" and not later:
+        alerts.append(["success", day, f"Recovered: the audit runs again. {result.verdict}"])
+    return alerts
+
+
+class Outbox:
+    """Alerts wait in a file until one is delivered: a failure is new only once, so none may be lost."""
+
+    def __init__(self, name: str, variable: str | None, folder: Path | None = None) -> None:
+        self._name, self._variable = name, variable
+        self._path = folder / "unsent-alerts.json" if folder and variable else None
+        self._alerts: list[Alert] = []
+        if self._path:
+            with suppress(OSError, ValueError):
+                self._alerts = json.loads(self._path.read_bytes())
+
+    def add(self, alerts: Iterable[Alert]) -> None:
+        self._alerts += [alert for alert in alerts if alert not in self._alerts]
+        if self._path and self._alerts:
+            with suppress(PolarevalError):  # a full disk is the very thing to be told about
+                write_whole({self._path: json.dumps(_worth_sending(self._alerts), indent=2).encode()})
+
+    def send(self) -> list[str]:
+        """Send all that waits as one message, and return whatever went wrong."""
+        if not self._variable:
+            return []
+        try:
+            sent, problems = _deliver(self._name, secret(self._variable), _worth_sending(self._alerts))
+        except PolarevalError as error:
+            sent, problems = False, [str(error)]
+        if sent and self._path:
+            with suppress(OSError):
+                self._path.unlink()
+        opening = "An alert could not be sent." if self._alerts else "Alerts will not work."
+        again = " The next run will try again." * bool(self._alerts and self._path and not sent)
+        return [f"{opening} {problem}{again}" for problem in problems]
+
+
+def _deliver(name: str, urls: str, alerts: list[Alert]) -> tuple[bool, list[str]]:
+    try:
+        import apprise
+    except ImportError:
+        raise PolarevalError("They need Apprise: pip install 'polareval[alerts]'.") from None
+    # Its log quotes addresses and servers' replies, so only the names of services are passed on.
+    theirs = logging.getLogger("apprise")
+    was_disabled, theirs.disabled = theirs.disabled, True
+    try:
+        services = apprise.Apprise()
+        problems = [] if services.add(urls) else ["Apprise does not understand one of the addresses."]
+        if not alerts or not services:
+            return False, problems
+        # A recovery leads only if nothing else happened on the last day.
+        last_day = max(day for _, day, _ in alerts)
+        kind = min((kind for kind, day, _ in alerts if day == last_day), key=list(_KINDS).index)
+        outcome = services.notify(
+            title=f"Audit {name} {_KINDS[kind]} on {last_day}",
+            body="\n\n".join(text if day == last_day else f"{day}\n{text}" for _, day, text in alerts[::-1]),
+            notify_type=kind,
+            body_format=apprise.NotifyFormat.TEXT,
+            timeout=_TIMEOUT,
+        )
+    finally:
+        theirs.disabled = was_disabled
+    return any(outcome), problems + [f"{one.name} did not take it." for one in outcome if not one]
+
+
+def _worth_sending(alerts: list[Alert]) -> list[Alert]:
+    """The latest alerts, where a long run of errors never crowds out a failure."""
+    kept = [alert for alert in alerts[:-_MOST_ALERTS] if alert[0] == "failure"]
+    return kept[:_MOST_ALERTS] + alerts[-_MOST_ALERTS:]
+
+
+def _failing(result: AuditResult | None) -> set[str]:
+    return {held.check.key for held in result.held if held.failing} if result else set()
+
+
+def _lines(heading: str, sentences: Iterable[str]) -> str:
+    lines = [f"{heading}: {sentence}" for sentence in sentences]
+    if len(lines) > _MOST_LINES:
+        lines[_MOST_LINES:] = [f"And {len(lines) - _MOST_LINES:,} more, in the report."]
+    return "\n".join(lines)
