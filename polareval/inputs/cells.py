@@ -5,7 +5,9 @@ the pass over the whole column can check the choice and bring back the cells tha
 """
 
 import re
-from collections.abc import Iterable, Iterator
+import unicodedata
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -18,6 +20,8 @@ NA_WORDS = ("", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "nat", "null", "none
 
 _PADDING = " \t\r\n\0\u00a0\u202f\u3000\u200b\ufeff"
 _TYPESET = dict(zip("０１２３４５６７８９．，％－−’\u00a0\u202f\u2009", "0123456789.,%--'   ", strict=True))
+_CURLY = str.maketrans("‘’“”–—", "''\"\"--")
+_MOST_LEVELS = 1_000
 _TRUTH = {"true": True, "false": False}
 
 
@@ -34,6 +38,8 @@ class Reading:
     """True where a rival reading, which fits as well, has another value. Only more evidence can lift it."""
     native: type[pl.DataType] | None = None
     """The dtype that a parser can give straight away, with the same values."""
+    levels: Collection[str] = ()
+    """For plain text: the distinct values that `value` has met so far."""
 
 
 def stripped(cell: pl.Expr) -> pl.Expr:
@@ -153,17 +159,27 @@ def _codes(
 
 
 def _text(cell: pl.Expr) -> Reading:
-    return Reading(cell.map_batches(_tidy, pl.String, is_elementwise=True), pl.lit(True))
+    levels: set[str] = set()
+
+    def tidy(cells: pl.Series) -> pl.Series:
+        """Strip padding, compose accents, unify line ends. It is much quicker on the distinct cells alone."""
+        written = cells.unique()
+        meant = written.str.strip_chars(_PADDING).str.normalize("NFC").str.replace_all("\r\n?", "\n")
+        meant = meant.replace("", None)
+        if len(levels) <= _MOST_LEVELS:
+            levels.update(meant.drop_nulls().head(_MOST_LEVELS + 1))
+        changed = written.ne_missing(meant)
+        return cells.replace(written.filter(changed), meant.filter(changed)) if changed.any() else cells
+
+    return Reading(cell.map_batches(tidy, pl.String, is_elementwise=True), pl.lit(True), levels=levels)
 
 
-def _tidy(cells: pl.Series) -> pl.Series:
-    """Strip padding, compose accents, unify line ends. It is much quicker on the distinct cells alone."""
-    written = cells.unique()
-    meant = (
-        written.str.strip_chars(_PADDING)
-        .str.normalize("NFC")
-        .str.replace_all("\r\n?", "\n")
-        .replace("", None)
-    )
-    changed = written.ne_missing(meant)
-    return cells.replace(written.filter(changed), meant.filter(changed)) if changed.any() else cells
+def lookalikes(levels: Collection[str]) -> list[list[str]]:
+    """Levels that differ only in letter case, typography or a closing period, and so may be typing slips."""
+    if len(levels) > _MOST_LEVELS:  # ids, not segments
+        return []
+    alike = defaultdict(list)
+    for level in sorted(levels):
+        plain = unicodedata.normalize("NFKC", level).casefold().translate(_CURLY).removesuffix(".")
+        alike[" ".join(plain.split())].append(level)
+    return [group for group in alike.values() if len(group) > 1]

@@ -1,12 +1,12 @@
 """Type whole columns of text: choose a reading from the first rows, then check it on all of them."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import polars as pl
 
-from polareval.errors import PolarevalError
+from polareval.errors import PolarevalError, listing
 from polareval.inputs import cells, dates
 from polareval.inputs.cells import Mark, Reading
 
@@ -37,6 +37,7 @@ class TextColumns:
     """Where a row is, in the user's terms."""
     date_format: str | None
     mark: Mark | None
+    warnings: list[str] = field(default_factory=list)
 
     def read(self) -> pl.DataFrame:
         """The typed columns, in one pass unless late cells speak against the first ones."""
@@ -61,7 +62,7 @@ class TextColumns:
             checks = [each.fits for alias, each in readings.items() if alias not in native]
             fits = pl.all_horizontal(True, *checks).alias(_FITS)
             values = [self._value(each, readings[each.alias], native) for each in self.columns]
-            kept = [*values, fits] if in_memory else [*(pl.col(alias).max() for alias in native), fits.all()]
+            kept = [*values, fits] if in_memory else [*(value.null_count() for value in values), fits.all()]
             try:
                 result = self.cells(native).select(kept).collect()
             except (pl.exceptions.ComputeError, pl.exceptions.InvalidOperationError):
@@ -75,7 +76,17 @@ class TextColumns:
             elif doubted := self._doubted_keys(readings, evidence):
                 undated |= doubted
             else:
+                self._note_lookalikes(readings)
                 return result, values, native
+
+    def _note_lookalikes(self, readings: dict[str, Reading]) -> None:
+        """Such keys may be different things, as grades "a" and "A" are, so they are not merged."""
+        for column in self.columns:
+            if column.kind == "key" and (alike := cells.lookalikes(readings[column.alias].levels)):
+                self.warnings.append(
+                    f'Column "{column.name}" has values that look alike, such as {listing(alike[0])}. '
+                    "Each spelling is a group of its own."
+                )
 
     def _choose(self, column: Column, evidence: pl.DataFrame, undated: set[str]) -> Reading:
         cell = pl.col(column.alias)

@@ -1,5 +1,6 @@
 """Open what the user brings, a frame or files, and give the columns asked for, typed by their use."""
 
+import logging
 import os
 import sys
 from abc import ABC, abstractmethod
@@ -171,21 +172,24 @@ class _Text(Source):
     def __init__(self, tables: list[TextTable], options: FileOptions, scratch: Scratch) -> None:
         self._tables, self._options, self._scratch = tables, options, scratch
         self.columns = _union(map(_names, tables))
+        self._warned: set[str] = set()
 
     def read(self, kinds: Mapping[str, Kind]) -> pl.DataFrame:
         if not kinds:
             return pl.DataFrame()
-        quick, frame = self._columns(kinds, lambda _: ""), None
+        columns, frame = self._columns(kinds, lambda _: ""), None
         with ThreadPoolExecutor(1) as beside:
             counts = beside.map(lambda table: table.expected_rows(), self._tables)
             # A fault may be one of the layout, and its line is known only once the lines are inspected.
             with suppress(PolarevalError, pl.exceptions.PolarsError):
-                frame = quick.read()
+                frame = columns.read()
         with reading(str(self.name)):
             trusted = frame is not None and self._adds_up(frame, kinds, list(counts))
             changed = not trusted and self._inspect()
             if frame is None or changed:
-                frame = self._columns(kinds, self._place).read()
+                columns = self._columns(kinds, self._place)
+                frame = columns.read()
+        self._warn(columns)
         frame.columns = list(kinds)
         return frame
 
@@ -194,7 +198,15 @@ class _Text(Source):
         self._inspect()
         self._scratch.keep()
         with reading(str(self.name)):
-            return _renamed(columns.scan(), kinds)
+            frame = columns.scan()
+        self._warn(columns)
+        return _renamed(frame, kinds)
+
+    def _warn(self, columns: TextColumns) -> None:
+        for warning in columns.warnings:
+            if warning not in self._warned:
+                self._warned.add(warning)
+                logging.getLogger(__name__).warning(warning)
 
     def _columns(self, kinds: Mapping[str, Kind], place: Callable[[int], str]) -> TextColumns:
         columns = _aliased(kinds)

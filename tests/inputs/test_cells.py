@@ -127,3 +127,15 @@ def test_labels_are_integers_whatever_the_decimal_mark(column):
 
 def test_labels_that_are_words_are_only_stripped(column):
     assert column(["Yes ", "NA", " ", "1"], "label").to_list() == ["Yes", "NA", None, "1"]
+
+
+@pytest.mark.parametrize("slip", ["IT'S", "it's.", "it’s", "ｉｔ's"])
+def test_keys_that_look_alike_stay_apart_with_a_warning(column, caplog, slip):
+    assert column(["it's"] * LATE + [slip], "key").n_unique() == 2
+    (warning,) = caplog.messages
+    assert slip in warning
+
+
+def test_keys_that_differ_bring_no_warning(column, caplog):
+    column(["A+", "A-", "A", " A"], "key")
+    assert not caplog.messages
