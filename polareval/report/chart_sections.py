@@ -4,15 +4,23 @@ import polars as pl
 
 from polareval.engine import registry
 from polareval.report import charts
-from polareval.report.drawings import RATE_PENS, Drawings
+from polareval.report.drawings import MOST_BANDS, RATE_PENS, Drawings
 from polareval.report.figures import Figure
 from polareval.report.sections import MOST_MODELS, Section, cell
-from polareval.report.study import AT_A_THRESHOLD, Row, Study, by_model
+from polareval.report.study import AT_A_THRESHOLD, MOST_PERIODS, Row, Study, by_model
 from polareval.report.style import cutoff, number
 from polareval.report.wording import listed, quoted, sentence, spoken
 
 _MOST_CLASSES = 6
 _MOST_PANELS = 4  # models that get charts of their own
+_ROC = (
+    "What catching more positives costs in false alarms. Nearer the top left is better; the dashed "
+    "diagonal is chance."
+)
+_PR = (
+    "How pure the flagged rows stay as more positives are caught. Higher is better; the dashed line is "
+    "the prevalence, which is chance."
+)
 
 
 def scored(study: Study) -> Drawings | None:
@@ -37,15 +45,13 @@ def curves(drawings: Drawings) -> Section:
                 "ROC curve",
                 drawings.roc(name),
                 f"Recall against the false positive rate of {about}.{_values(drawings, 'roc_auc')}",
-                "What catching more positives costs in false alarms. Nearer the top left is better; the dashed "
-                "diagonal is chance." * table.binary,
+                _ROC * table.binary,
             ),
             Figure(
                 "Precision and recall",
                 drawings.pr(name),
                 f"Precision against recall of {about}.{_values(drawings, 'average_precision')}",
-                "How pure the flagged rows stay as more positives are caught. Higher is better; the dashed line "
-                "is the prevalence, which is chance." * table.binary,
+                _PR * table.binary,
             ),
         ]
         if not table.binary and study.calibration is not None:
@@ -132,18 +138,20 @@ def calibration(drawings: Drawings) -> Section | None:
     study, table = drawings.study, drawings.table
     if not table.binary:
         return None
-    positive, figures = str(table.positive), []
-    if study.calibration is not None:
-        figures.append(_calibration(drawings, study.calibration, positive))
-    figures.append(
-        Figure(
-            "Cumulative gains",
-            drawings.gains(positive),
-            f"The share of positives among the top-scoring rows, for {listed(drawings.pens)}.",
-            "How many of the positives are reached by acting on the highest scores first. The dashed diagonal "
-            "is a random order.",
-        )
+    positive, models = str(table.positive), listed(drawings.pens)
+    gains = Figure(
+        "Cumulative gains",
+        drawings.gains(positive),
+        f"The share of positives among the top-scoring rows, for {models}.",
+        "How many of the positives are reached by acting on the highest scores first. The dashed "
+        "diagonal is a random order.",
     )
+    if study.calibration is None:
+        caption = "How many times richer in positives the top-scoring rows are than a random pick."
+        alt = f"The lift among the top-scoring rows, for {models}."
+        figures = [gains, Figure("Lift", drawings.lift(positive), alt, caption)]
+    else:
+        figures = [_calibration(drawings, study.calibration, positive), gains]
     found = by_model(drawings.gains_table.with_columns(value="share_of_positives"), "bin")
     tops = (1, 5, 10, 20, 30, 50)
     return {
@@ -156,37 +164,39 @@ def calibration(drawings: Drawings) -> Section | None:
 
 
 def _calibration(drawings: Drawings, bins: pl.DataFrame, name: str) -> Figure:
-    return Figure(
-        "Calibration",
-        drawings.calibration(bins, name),
-        f"The observed share of class {quoted(name)} against its predicted probability.{_values(drawings, 'ece')}",
-        "Whether probabilities come true as often as they say. On the diagonal they do; below it they are too "
-        "high. Bins of under ten rows are not drawn." * drawings.table.binary,
+    alt = f"The observed share of class {quoted(name)} against its predicted probability."
+    caption = (
+        "Whether probabilities come true as often as they say. On the diagonal they do; below it they "
+        "are too high. Bins with very few rows are not drawn."
     )
+    spec = drawings.calibration(bins, name)
+    return Figure("Calibration", spec, alt + _values(drawings, "ece"), caption * drawings.table.binary)
 
 
 def trend(study: Study) -> Section | None:
-    if study.trend is None or study.trend["value"].count() < 2 or study.trend["group"].n_unique() < 2:
+    if study.trend is None or study.trend.drop_nulls("value")["group"].n_unique() < 2:
         return None
     drawings, metric = Drawings(study, study.names[:MOST_MODELS]), study.group_metric
     periods = study.trend.filter(model=study.leader)
-    first, last = study.trend["group"].min(), study.trend["group"].max()
+    banded = study.table.z and len(drawings.pens) <= MOST_BANDS
     figure = Figure(
         f"{metric.title} by period",
         drawings.trend(study.trend, None),
         f"The {spoken(metric)} of {listed(drawings.pens)} in each period.",
-        "Each period is measured on its own rows. Moves that stay within the shaded interval are likely to be "
-        "noise."
-        if study.table.z and len(drawings.pens) <= 3
-        else "Each period is measured on its own rows.",
+        "Each period is measured on its own rows."
+        + (" Moves that stay within the shaded interval are likely to be noise." if banded else ""),
         drawings.pens,
     )
+    blanks = periods.filter(pl.col("value").is_null()).group_by("note", maintain_order=True).len()
+    notes = [f"There is no value in {size:,} of the periods: {note}." for note, size in blanks.iter_rows()]
     return {
         "figure": figure,
         "periods": periods.height,
-        "first": first,
-        "last": last,
-        "rows": periods["n"].median(),
+        "first": periods["group"].min(),
+        "last": periods["group"].max(),
+        "rows": periods["n"].median() or 0,
+        "notes": notes
+        + [f"Only the latest {MOST_PERIODS} periods are used."] * (periods.height == MOST_PERIODS),
     }
 
 

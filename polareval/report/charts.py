@@ -8,7 +8,7 @@ from typing import Any
 
 import polars as pl
 
-from polareval.report.style import DASHES, INK, MUTED, PALETTE, Pen, printable
+from polareval.report.style import DASHES, MUTED, PALETTE, Pen, printable
 
 Spec = dict[str, Any]
 SMALL = {"width": 290, "height": 220}
@@ -32,7 +32,7 @@ def label(name: object) -> str:
 def axis(title: str | None, domain: Sequence[float] | None = None) -> Spec:
     """A numeric axis, fitted to the data unless a domain is given."""
     scale = {"domain": list(domain), "nice": False} if domain else {"zero": False}
-    return {"type": "quantitative", "title": title and label(title), "scale": scale}
+    return {"type": "quantitative", "title": title and label(title), "scale": scale, "axis": {"grid": True}}
 
 
 def time_axis(periods: pl.Series) -> Spec:
@@ -40,7 +40,7 @@ def time_axis(periods: pl.Series) -> Spec:
     starts = _epoch(periods).drop_nulls().unique().sort()
     daily, monthly = ((starts % _DAY == 0).all(), (periods.dt.day() == 1).all())
     ticks = {
-        "values": starts.gather_every(len(starts) // 8 + 1).to_list(),
+        "values": starts.gather_every(len(starts) // 7 + 1).to_list(),
         "format": "%d %b %H:%M" if not daily else "%b %Y" if monthly else "%-d %b %Y",
         "grid": False,
         "labelFlush": True,
@@ -55,6 +55,7 @@ def lines(
     y: Spec,
     guides: Iterable[Mapping[str, float]] = (),
     size: Mapping[str, int] = SMALL,
+    interpolate: str = "linear",
 ) -> Spec:
     """A line for each `series` through `x` and `y`, in the frame's order.
 
@@ -71,7 +72,7 @@ def lines(
         layers.append({"mark": {"type": "area", "opacity": 0.14}, "encoding": band})
     layers.append(
         {
-            "mark": {"type": "line", "strokeWidth": 1.8, "strokeJoin": "round"},
+            "mark": {"type": "line", "strokeWidth": 1.8, "strokeJoin": "round", "interpolate": interpolate},
             "encoding": {**at, "strokeDash": dash, "order": {"field": "step", "type": "quantitative"}},
         }
     )
@@ -87,20 +88,27 @@ def lines(
 
 
 def histogram(frame: pl.DataFrame, pens: Mapping[str, Pen], threshold: float | None) -> Spec:
-    """Overlaid bars for each `series`, from `start` to `end` and `share` high, with the threshold drawn."""
-    y = {**axis("Share of the class"), "scale": {"zero": True}, "axis": {"format": "%"}, "stack": None}
-    bars = {
-        "mark": {"type": "rect", "opacity": 0.6},
-        "encoding": {
-            "x": {"field": "start", **axis("Score"), "axis": {"grid": False}},
-            "x2": {"field": "end"},
-            "y": {"field": "share", **y},
-            "y2": {"datum": 0},
-            "color": _colour(pens),
-        },
+    """Overlaid outlines for each `series`, with bins from `start` to `end` that are `share` high."""
+    ends = frame.unique("series", keep="last", maintain_order=True).with_columns(start="end")
+    share = {
+        **axis("Share of the class"),
+        "scale": {"zero": True},
+        "axis": {"format": "%", "grid": True},
+        "stack": None,
     }
-    rules = [] if threshold is None else [_guide({"x": threshold}, INK)]
-    return _layered(frame, [bars, *rules], LOW)
+    at = {"x": {"field": "start", **axis("Score")}, "y": {"field": "share", **share}}
+    layers = [
+        {
+            "mark": {"type": "area", "interpolate": "step-after", "opacity": 0.25},
+            "encoding": {**at, "color": {**_colour(pens), "legend": None}},
+        },
+        {
+            "mark": {"type": "line", "interpolate": "step-after", "strokeWidth": 1.5},
+            "encoding": {**at, "color": _colour(pens)},
+        },
+    ]
+    rules = [] if threshold is None else [_guide({"x": threshold})]
+    return _layered(pl.concat([frame, ends]), layers + rules, LOW)
 
 
 def intervals(frame: pl.DataFrame, pens: Mapping[str, Pen], title: str) -> Spec:
@@ -159,10 +167,10 @@ def _colour(pens: Mapping[str, Pen]) -> Spec:
     }
 
 
-def _guide(position: Mapping[str, float], colour: str = MUTED) -> Spec:
+def _guide(position: Mapping[str, float]) -> Spec:
     return {
         "data": {"values": [{}]},
-        "mark": {"type": "rule", "color": colour, "strokeDash": [4, 3]},
+        "mark": {"type": "rule", "color": MUTED, "strokeDash": [4, 3]},
         "encoding": {channel: {"datum": value} for channel, value in position.items()},
     }
 

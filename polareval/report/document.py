@@ -14,6 +14,7 @@ from polareval.inputs.table import Table
 from polareval.report import chart_sections, render, sections
 from polareval.report.findings import found_in
 from polareval.report.study import Study
+from polareval.report.wording import quoted
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +32,10 @@ def write(
     """Write the same report to each path, as HTML or PDF by its ending."""
     folder = None if templates is None else Path(templates).expanduser()
     render.check(paths, paper, folder)
-    values = {"title": title or f"Predicting {table.label}", "report": context(table, metric, require)}
+    values = {
+        "title": title or f"Predicting {quoted(table.label)}",
+        "report": context(table, metric, require),
+    }
     log.info("Drawing the charts")
     write_whole(render.files(render.page("report.html.j2", values, paper, folder), paths))
 

@@ -18,6 +18,7 @@ RATE_PENS = {
     "Precision": Pen("#8a5a00", "dashed"),
     "False positive rate": Pen(MUTED, "dotted"),
 }
+MOST_BANDS = 3  # more shaded intervals would hide each other
 _FEW_CASES = 10
 
 
@@ -26,7 +27,7 @@ class Drawings:
 
     def __init__(self, study: Study, names: Sequence[str], size: dict[str, int] = SMALL) -> None:
         self.study, self.table, self.size = study, study.table.only(*names), size
-        self.pens = {name: pen for name, pen in study.pens.items() if name in names}
+        self.pens = {name: study.pens[name] for name in names}
 
     @cached_property
     def points(self) -> pl.DataFrame:
@@ -48,14 +49,18 @@ class Drawings:
     def pr(self, of: str) -> Spec:
         share = self.study.supports.filter(pl.col("class") == of)["share"].item()
         x, y = axis("Recall", UNIT), axis("Precision", UNIT)
-        return self._lines(self._curve(of, "recall", "precision"), x, y, {"y": share})
+        # Steps, as in average precision: a straight line between two points would overstate the precision.
+        frame = self._curve(of, "recall", "precision").with_columns(
+            pl.col("y").backward_fill().over("series")
+        )
+        return self._lines(frame, x, y, {"y": share}, "step-before")
 
     def calibration(self, bins: pl.DataFrame, of: str) -> Spec:
         found = bins.filter(pl.col("class") == of, pl.col("model").is_in(list(self.pens)))
         found = found.filter(
             (pl.col("n") >= _FEW_CASES) | (pl.col("n").sum().over("model") < 10 * _FEW_CASES)
         )
-        band = ["lower", "upper"] if len(self.pens) <= 3 else []
+        band = ["lower", "upper"] if len(self.pens) <= MOST_BANDS else []
         frame = found.select(*band, series="model", x="mean_score", y="observed", marked=True)
         return self._lines(frame, axis("Predicted probability", UNIT), axis("Observed share", UNIT), DIAGONAL)
 
@@ -66,9 +71,14 @@ class Drawings:
         x, y = axis("Share of rows, from the top score", UNIT), axis("Share of positives caught", UNIT)
         return self._lines(pl.concat([origins, frame]), x, y, DIAGONAL)
 
+    def lift(self, of: str) -> Spec:
+        found = self.gains_table.filter(pl.col("class") == of)
+        frame = found.select(series="model", x="share_of_rows", y="lift")
+        return self._lines(frame, axis("Share of rows, from the top score", UNIT), axis("Lift"), {"y": 1})
+
     def score_pens(self, name: str, of: str) -> dict[str, Pen]:
         rest = self.table.classes[0] if self.table.binary else "all other classes"
-        return {f"Actually {rest}": Pen("#98a2ae"), f"Actually {of}": Pen(self.study.pens[name].colour)}
+        return {f"Actually {rest}": Pen("#7d8896"), f"Actually {of}": Pen(self.study.pens[name].colour)}
 
     def scores(self, name: str, of: str) -> Spec:
         pens = self.score_pens(name, of)
@@ -78,7 +88,7 @@ class Drawings:
             series=pl.col("actual").replace_strict([False, True], list(pens)),
             share=pl.col("count") / pl.col("count").sum().over("actual"),
         )
-        return charts.histogram(frame.filter(pl.col("share") > 0), pens, self._threshold(name))
+        return charts.histogram(frame, pens, self._threshold(name))
 
     def thresholds(self, name: str, of: str) -> Spec:
         found = self.points.filter(pl.col("threshold").is_finite(), pl.col("class") == of, model=name)
@@ -88,6 +98,7 @@ class Drawings:
         ]
         guides = [] if (threshold := self._threshold(name)) is None else [{"x": threshold}]
         x, y = axis("Threshold"), axis("Rate", UNIT)
+        x["scale"] |= {"zero": self.table.find(name).probabilistic}
         return charts.lines(pl.concat(parts), RATE_PENS, x, y, guides, charts.LOW)
 
     def confusion(self, name: str) -> Spec:
@@ -102,7 +113,7 @@ class Drawings:
 
     def trend(self, periods: pl.DataFrame, title: str | None) -> Spec:
         found = periods.filter(pl.col("model").is_in(list(self.pens)))
-        band = ["lower", "upper"] if len(self.pens) <= 3 else []
+        band = ["lower", "upper"] if len(self.pens) <= MOST_BANDS else []
         frame = found.select(
             *band, series="model", x="group", y="value", marked=pl.col("group").n_unique() <= 40
         )
@@ -111,7 +122,7 @@ class Drawings:
 
     @cached_property
     def levels(self) -> pl.DataFrame:
-        """The group metric by segment and level. The first model's worst come first, and `small` ones last."""
+        """The group metric by segment and level. The first model's worst lead; `small` ones trail."""
         metric, first = self.study.group_metric, self.table.models[0].name
         found = segments.segments(self.table, [metric])
         cases = pl.min_horizontal("positives", pl.col("n") - pl.col("positives"))
@@ -141,11 +152,13 @@ class Drawings:
 
     def _curve(self, of: str, x: str, y: str) -> pl.DataFrame:
         frame = self.points.filter(pl.col("class") == of)
-        return frame.select(series="model", x=x, y=y).drop_nulls()
+        return frame.select(series="model", x=x, y=y)
 
-    def _lines(self, frame: pl.DataFrame, x: Spec, y: Spec, guide: dict[str, float]) -> Spec:
+    def _lines(
+        self, frame: pl.DataFrame, x: Spec, y: Spec, guide: dict[str, float], interpolate: str = "linear"
+    ) -> Spec:
         pens = {name: pen for name, pen in self.pens.items() if name in frame["series"]}
-        return charts.lines(frame, pens or self.pens, x, y, [guide], self.size)
+        return charts.lines(frame, pens or self.pens, x, y, [guide], self.size, interpolate)
 
     def _threshold(self, name: str) -> float | None:
         threshold = self.table.find(name).threshold

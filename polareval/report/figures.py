@@ -76,11 +76,19 @@ class Scale:
         finite = [value for value in values if value is not None and math.isfinite(value)] or [0, 1]
         low, high = min(finite), max(finite)
         reach = max(high - low, 0.003)
-        unit = 10 ** math.floor(math.log10(reach / 4))
-        step = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor >= reach / 4)
+        unit = 10 ** math.floor(math.log10(reach / 3))
+        step = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor >= reach / 3)
         first = math.floor(low / step + 1e-9)
         last = max(math.ceil(high / step - 1e-9), first + 1)
         return cls(tuple(round(place * step, 9) for place in range(first, last + 1)))
+
+    @property
+    def labels(self) -> dict[float, str]:
+        """The ticks that get a label, with as many decimals as the step needs."""
+        step = self.ticks[1] - self.ticks[0]
+        decimals = max(0, -math.floor(math.log10(step) + 1e-6))
+        shown = [tick for tick in self.ticks if len(self.ticks) < 5 or round(tick / step) % 2 == 0]
+        return {tick: f"{tick:z,.{decimals}f}".replace("-", "−") for tick in shown}
 
     def left(self, value: float) -> str:
         """The CSS distance of a value from the left end."""

@@ -106,7 +106,7 @@ def _swing(study: Study, groups: pl.DataFrame | None, where: str) -> str | None:
     fit = groups.filter(pl.col("n") >= FEW_ROWS, model=study.leader).drop_nulls("lower").tail(MOST_PERIODS)
     if fit.height < 2:
         return None
-    estimates = Estimate(*(fit[column].to_numpy() for column in ("value", "lower", "upper")))
+    estimates = Estimate(fit["value"].to_numpy(), fit["lower"].to_numpy(), fit["upper"].to_numpy())
     gap = gap_among(estimates, np.array([printable(group) for group in fit["group"]]), study.table.z, True)
     if not (gap["difference"] >= SWING and gap["p_adjusted"] < study.alpha):
         return None

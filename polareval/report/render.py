@@ -16,7 +16,7 @@ from markupsafe import Markup
 
 from polareval.errors import PolarevalError, unknown
 from polareval.report import style
-from polareval.report.wording import spoken
+from polareval.report.wording import listed, spoken
 
 log = logging.getLogger(__name__)
 
@@ -61,6 +61,7 @@ def page(
     environment.filters |= {form.__name__: form for form in _FORMATS} | {
         "headings": _headings,
         "spoken": spoken,
+        "listed": listed,
     }
     environment.globals |= {
         "paper": PAPERS[paper.lower()],

@@ -1,8 +1,7 @@
 """The values that each section of tables lays out."""
 
-import platform
 from datetime import UTC, datetime
-
+from platform import python_version
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,7 @@ from polareval.engine import registry
 from polareval.engine.metric import AnyMetric
 from polareval.report.drawings import Drawings
 from polareval.report.figures import Scale
-from polareval.report.study import Row, Study, by_model, first_of
+from polareval.report.study import AT_A_THRESHOLD, Row, Study, by_model, first_of
 from polareval.report.style import count, percent, span
 from polareval.report.wording import Finding, listed, quoted, sentence, spoken
 
@@ -29,15 +28,18 @@ _LEVEL_MODELS = 3
 
 
 def conclusions(study: Study, findings: list[Finding]) -> Section:
-    """A finding that several models share is spelt out for the best of them, and names the others."""
+    """A finding that several models share is spelt out for the first of them, and names the others."""
     verdict, *rest = findings
-    shown: list[tuple[Finding, list[str]]] = []
+    shown: list[Row] = []
     for finding in rest:
-        same = [(first, others) for first, others in shown if first.code == finding.code]
-        if same and finding.model not in (None, same[0][0].model):
-            same[0][1].append(str(finding.model))
+        first = next((item for item in shown if item["finding"].code == finding.code), None)
+        if first and finding.model not in (None, first["finding"].model):
+            first["others"].append(finding.model)
         elif finding.code != "beats_baseline" or finding.model == study.leader:
-            shown.append((finding, []))
+            aside = finding.model not in (None, study.leader) and finding.severity != "critical"
+            shown.append({"finding": finding, "others": [], "aside": aside})
+    # The gain over the baseline continues the verdict, so only what is critical comes before it.
+    shown.sort(key=lambda item: (item["finding"].severity != "critical", item["finding"].section != "models"))
     rows = study.overall[study.leader]
     names = [
         study.metric.name,
@@ -59,7 +61,7 @@ def conclusions(study: Study, findings: list[Finding]) -> Section:
         "verdict": verdict,
         "tiles": tiles[:4],
         "threshold": study.table.find(study.leader).threshold,
-        "findings": [{"finding": finding, "also": listed(others, 3)} for finding, others in shown],
+        "findings": shown,
     }
 
 
@@ -68,7 +70,7 @@ def data(study: Study) -> Section:
     sizes = {(model.rows, model.dropped) for model in table.models}
     rows = [
         f"{f'{quoted(model.name)}: ' if len(sizes) > 1 else ''}{count(model.rows)} used, "
-        f"{count(model.dropped) if model.dropped else 'none'} dropped{' as incomplete' if model.dropped else ''}"
+        + (f"{count(model.dropped)} dropped as incomplete" if model.dropped else "none dropped")
         for model in table.models[: len(table.models) if len(sizes) > 1 else 1]
     ]
     shares = [
@@ -93,27 +95,24 @@ def data(study: Study) -> Section:
 
 
 def models(study: Study) -> Section:
-    ends = [row[end] for row in study.ranking for end in ("value", "lower", "upper")]
     differences = [
         row | {"value": row["difference"]} for name in study.names if (row := study.differences.get(name))
     ]
-    labelled = int((study.supports["support"] > 0).sum())
+    labelled = study.labelled
     guess = {"accuracy": study.overall[study.leader]["baseline_accuracy"]["value"], "accuracy_gain": 0.0}
     guess |= {"balanced_accuracy": 1 / labelled, f"roc_auc{study.suffix}": 0.5} if labelled > 1 else {}
     if not study.suffix:
         guess["average_precision"] = study.by_class[str(study.table.positive)]["prevalence"]["value"]
     return {
         "ranking": study.ranking,
-        "scale": Scale.around(ends),
+        "scale": _scale(study.ranking),
         "differences": differences,
-        "difference_scale": Scale.around(
-            [0, *(row[end] for row in differences for end in ("value", "lower", "upper"))]
-        ),
+        "difference_scale": _scale(differences, 0),
         "methods": [f"Test: {method}." for method in dict.fromkeys(row["method"] for row in differences)],
         "decisions": metric_table(study, study.decision_metrics),
         "scores": metric_table(study, study.score_metrics),
         "guess": guess,
-        "commonest": study.commonest["class"],
+        "commonest": study.commonest(study.leader)["class"],
     }
 
 
@@ -204,8 +203,7 @@ def folds(study: Study) -> Section | None:
     rows = [
         summary[n] | {"value": summary[n]["mean"], "each": values[n]} for n in study.names if n in summary
     ]
-    ends = [row[end] for row in rows for end in ("min", "max", "lower", "upper")]
-    return {"rows": rows, "scale": Scale.around(ends)}
+    return {"rows": rows, "scale": _scale(rows, *(row[end] for row in rows for end in ("min", "max")))}
 
 
 def segments(study: Study) -> Section | None:
@@ -223,16 +221,14 @@ def segments(study: Study) -> Section | None:
             pl.exclude("model"), model="level", name="model"
         )
         beside = by_model(leader.filter(segment=column).with_columns(model="level"), "metric")
-        levels = [
+        levels: list[Row] = [
             each[study.leader]
             | {"models": [each[n] for n in drawings.pens if n in each], "rates": beside[level]}
             for level, each in by_model(found, "name").items()
             if study.leader in each
         ]
         shown = levels[:MOST_ROWS]
-        firm = [level for level in shown if not level["small"]] or shown
-        ends = [row[end] for level in firm for row in level["models"] for end in ("lower", "upper")]
-        ends += [row["value"] for level in shown for row in level["models"]]
+        rows = [row for level in shown for row in level["models"]]
         whole = study.overall[study.leader].get(study.group_metric.name, {}).get("value")
         columns.append(
             {
@@ -240,7 +236,7 @@ def segments(study: Study) -> Section | None:
                 "levels": shown,
                 "total": len(levels),
                 "pooled": POOLED in beside,
-                "scale": Scale.around([*ends, whole]),
+                "scale": _scale(rows, whole),
                 "whole": whole,
                 "gaps": [row | {"title": titles[row["metric"]]} for row in study.gaps(column)],
             }
@@ -249,24 +245,44 @@ def segments(study: Study) -> Section | None:
 
 
 def methods(study: Study) -> Section:
-    table, used = study.table, [study.metric, *study.metrics]
+    table, used = (
+        study.table,
+        [study.metric, *study.metrics, *study.fairness_metrics * bool(study.table.segments)],
+    )
     if study.best:
-        used += [study.threshold_metric, *map(registry.resolve, ("selection_rate", "fpr"))]
-    cuts = {model.name: model.threshold for model in table.models if model.threshold is not None}
-    each = ", ".join(f"{quoted(name)} {cut!r}" for name, cut in cuts.items())
+        used += [study.threshold_metric, *map(registry.resolve, AT_A_THRESHOLD)]
+    metrics, intervals = {metric.name: metric for metric in used}.values(), dict[str, list[str]]()
+    for metric in metrics:
+        if table.confidence and metric.method != "none":
+            method = metric.method.partition(";")[0] if len(table.classes) == 2 else metric.method
+            intervals.setdefault(method, []).append(spoken(metric))
+    cuts = {model.name: f"{model.threshold}" for model in table.models if model.threshold is not None}
+    each = (
+        [f"{quoted(name)} {cut}" for name, cut in cuts.items()]
+        if len({*cuts.values()}) > 1
+        else {*cuts.values()}
+    )
+    versions = {
+        "polareval": __version__,
+        "Polars": pl.__version__,
+        "NumPy": np.__version__,
+        "Python": python_version(),
+    }
     settings = {
-        "Judged on": study.metric.title
-        + ("" if study.named else " (the default; choose another with --metric)"),
-        "Requirements": "; ".join(map(str, study.rules)),
-        "Threshold": cuts
-        and (each if len({*cuts.values()}) > 1 else repr(*{*cuts.values()}))
-        + "; a score at or above it is positive",
+        "Judged on": study.metric.title + ("" if study.named else " (the default; --metric chooses another)"),
+        "Requirements": "; ".join(study.require),
+        "Threshold": cuts and f"{', '.join(each)}; a score at or above it is positive",
         "Intervals": f"{100 * table.confidence:g}% confidence" if table.confidence else "none",
-        "Scores": "tallied on a grid" if table.approximate else "exact",
+        "Computation": "approximate: scores were tallied on a grid" if table.approximate else "exact",
         "Written": f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
-        "Versions": f"polareval {__version__}, Polars {pl.__version__}, NumPy {np.__version__}, Python {platform.python_version()}",
+        "Versions": ", ".join(f"{name} {version}" for name, version in versions.items()),
     }
     return {
-        "metrics": list({metric.name: metric for metric in used}.values()),
+        "definitions": {metric.title: metric.definition for metric in metrics},
+        "intervals": [f"For {', '.join(names)}: {method}." for method, names in intervals.items()],
         "settings": {name: text for name, text in settings.items() if text},
     }
+
+
+def _scale(rows: list[Row], *more: float | None) -> Scale:
+    return Scale.around([*more, *(row[end] for row in rows for end in ("value", "lower", "upper"))])

@@ -13,6 +13,7 @@ from polareval.engine.measure import obstacle
 from polareval.engine.metric import CELLS, AnyMetric, Metric
 from polareval.engine.registry import Name
 from polareval.errors import NeedsRows
+from polareval.inputs.roles import as_list
 from polareval.inputs.table import Table
 from polareval.report.style import pens
 
@@ -28,6 +29,7 @@ _ONE_SIDED |= {"lr_positive", "lr_negative"}
 # Any other metric would take a segment with a different prevalence for a weak one.
 _BLIND_TO_PREVALENCE = {"recall", "sensitivity", "tpr", "specificity", "tnr", "fpr", "fnr", "youden"}
 _BLIND_TO_PREVALENCE |= {"roc_auc", "gini"}
+_SHARE = pl.col("support") / pl.col("support").sum()
 
 
 class Study:
@@ -36,7 +38,10 @@ class Study:
     def __init__(self, table: Table, metric: Name | None = None, require: Require = ()) -> None:
         self.table, self.pens = table, pens(model.name for model in table.models)
         self.named = None if metric is None else registry.single(metric, table)
-        self.rules = parse(require, self.named)
+        self.require = [str(text) for text in as_list(require)]
+        self.rules = parse(self.require, self.named)
+        pairs = zip(self.require, self.rules, strict=True)
+        self.count_rules = [text for text, rule in pairs if isinstance(rule.metric, Metric)]
         self.suffix = "_macro" if table.positive is None else ""
         self.alpha = 1 - (table.confidence or 0.95)
         self.left_out: list[str] = []
@@ -48,8 +53,7 @@ class Study:
         decided = any(model.decides for model in models)
         by_scores = self.table.binary and all(model.scored for model in models) and not self.count_rules
         metric = registry.resolve("roc_auc" if by_scores or not decided else f"f1{self.suffix}")
-        one_class = decided and self.supports.filter(pl.col("support") > 0).height < 2
-        return registry.resolve("accuracy") if one_class else metric
+        return registry.resolve("accuracy") if decided and self.labelled < 2 else metric
 
     @property
     def metric(self) -> AnyMetric:
@@ -91,7 +95,7 @@ class Study:
     @cached_property
     def ranking(self) -> list[Row]:
         self.overall  # noqa: B018 - metrics that are measured together share their passes
-        return comparison.rank(self.table, self.metric, map(str, self.rules)).to_dicts()
+        return comparison.rank(self.table, self.metric, self.require).to_dicts()
 
     @property
     def names(self) -> list[str]:
@@ -123,11 +127,17 @@ class Study:
         """Each class's `support` and `share`, from the model with the most rows."""
         fullest = max(self.table.models, key=lambda model: model.rows).name
         found = self.per_class.filter(model=fullest).select("class", "support")
-        return found.with_columns(share=pl.col("support") / pl.col("support").sum())
+        return found.with_columns(share=_SHARE)
 
-    @cached_property
-    def commonest(self) -> Row:
-        return self.supports.sort("support", descending=True, maintain_order=True).row(0, named=True)
+    @property
+    def labelled(self) -> int:
+        """How many classes occur as a label."""
+        return self.supports.filter(pl.col("support") > 0).height
+
+    def commonest(self, name: str) -> Row:
+        """The `class` with the most of a model's rows, with its `support` and `share`."""
+        found = self.per_class.filter(model=name).with_columns(share=_SHARE)
+        return found.sort("support", descending=True, maintain_order=True).row(0, named=True)
 
     @cached_property
     def by_class(self) -> dict[str, dict[str, Row]]:
@@ -167,7 +177,7 @@ class Study:
 
     @cached_property
     def at_threshold(self) -> dict[bool, dict[str, dict[str, Row]]]:
-        """Estimates by model and metric: at the best thresholds under True, and at those in use under False."""
+        """Estimates by model and metric, at the best thresholds (True) and at those in use (False)."""
         chosen = {name: row["threshold"] for name, row in self.best.items() if row["threshold"] is not None}
         wanted = list(
             {
@@ -230,10 +240,6 @@ class Study:
             return []
         log.info("Searching the segments")
         return weakness.weak_segments(self.table.only(self.leader), self.weakness_metric).to_dicts()
-
-    @property
-    def count_rules(self) -> list[str]:
-        return [str(rule) for rule in self.rules if isinstance(rule.metric, Metric)]
 
     def _possible(self, *names: str) -> list[AnyMetric]:
         """The metrics that at least one model can have."""

@@ -5,6 +5,9 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, time
+from decimal import ROUND_FLOOR, Context, Decimal
+
+import numpy as np
 
 # Okabe and Ito's colour-blind-safe palette, less yellow and black, which do not read as thin lines.
 PALETTE = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
@@ -70,12 +73,15 @@ def percent(value: float | None) -> str:
 
 
 def cutoff(value: float | None) -> str:
-    """A threshold, in the score's own units, which may be tiny or crowded against 1."""
-    if value is None:
-        return UNDEFINED
-    digits = 3 + (-math.floor(math.log10(1 - value)) if 0.99 < value < 1 else 0)
-    text = f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.{digits + (abs(value) >= 1)}g}"
-    return re.sub("^-", "−", text.replace("inf", "∞"))
+    """A threshold, in the score's own units. A long one is rounded down, so that its own rows still pass."""
+    if value is None or not math.isfinite(value):
+        return number(value)
+    short = Decimal(f"{value:.6g}")
+    if abs(value) < 1e15 and value not in (float(short), float(np.float32(str(short)))):
+        nines = -math.floor(math.log10(1 - value)) - 1 if 0.9 < value < 1 else 0
+        digits = max(4 + nines, short.adjusted() + 1)
+        short = Context(digits, ROUND_FLOOR).create_decimal(repr(float(value)))
+    return format(short.normalize(), "z,f" if abs(short.adjusted()) < 10 else "e").replace("-", "−")
 
 
 def p_value(value: float | None) -> str:
