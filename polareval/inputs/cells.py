@@ -145,16 +145,18 @@ def _codes(
     yield Reading(_text(cell).value, missing(cell))  # nothing to go by so far
     value = cell.cast(pl.Int64, strict=False)
     yield Reading(value, value.cast(pl.String).eq_missing(cell), native=native)
-    if holds(stripped(cell).str.contains(r"^-?[0-9]") | missing(cell), evidence):
+    if holds(stripped(cell).str.contains(r"(?i)^-?([.,]?[0-9]|inf)") | missing(cell), evidence):
         text = stripped(cell)
         point, group = ("[,]", r"[.'\s]") if mark == "," else ("[.]", r"[,']")
         whole = text.str.extract(rf"^(0|-?[1-9][0-9]*)(?:{point}0+)?$").cast(pl.Int64, strict=False)
         yield tolerant(cell, whole)
         grouped = rf"|[1-9][0-9]{{0,2}}(?:{group}[0-9]{{3}})+" if mark else ""
-        places = evidence.select(text.str.extract(rf"{point}([0-9]+)$").str.len_bytes().max()).item() or 1
-        for fraction in ("[0-9]*[1-9]|0", f"[0-9]{{{places}}}"):
-            scientific = rf"[0-9]{point}[0-9]+[eE][+-]?[0-9]+|[0-9][eE][+-][0-9]+"
-            form = rf"^-?(?:(?:0|[1-9][0-9]{{0,14}}{grouped})(?:{point}(?:{fraction}))?|{scientific})$"
+        scientific = rf"[0-9]{point}[0-9]+[eE][+-]?[0-9]+|[0-9][eE][+-][0-9]+"
+        # Fractions of one digit beside some of two that end in 0 are the mark of version numbers.
+        measured = not holds(~text.str.contains(rf"{point}[0-9]{{3}}"), evidence)
+        for fraction in ["[0-9]+"] if measured else ["[0-9]|[0-9][1-9]", "[0-9]{2}"]:
+            plain = rf"(?:0|[1-9][0-9]{{0,14}}{grouped})?(?:{point}(?:{fraction}))?"
+            form = rf"^-?(?:{plain}|{scientific}|(?i:inf|infinity))$"
             yield tolerant(cell, pl.when(text.str.contains(form)).then(_number(cell, mark or ".")))
 
 

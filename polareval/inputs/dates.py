@@ -35,7 +35,8 @@ _ZONES = {0: "UTC", 270: "Asia/Kabul", 330: "Asia/Kolkata", 345: "Asia/Kathmandu
 def times(cell: pl.Expr, evidence: pl.DataFrame, date_format: str | None) -> Iterator[Reading]:
     """Readings of the time column."""
     yield Reading(pl.when(False).then(cell.str.to_date("%F", strict=False)), missing(cell))
-    whole = stripped(cell).str.extract(r"^(-?[0-9]+)(?:[.,]0+)?$").cast(pl.Int64, strict=False)
+    digits = stripped(cell).str.replace(r"^(1[0-9]{9})[.,][0-9]+$", "$1")  # Unix time, to the second
+    whole = digits.str.extract(r"^(-?[0-9]+)(?:[.,]0+)?$").cast(pl.Int64, strict=False)
     if date_format == "integer":
         yield replace(tolerant(cell, whole), fault="is not an integer.")
         return

@@ -60,7 +60,7 @@ class Delimited(TextTable):
             raw.seek(max(size - HEAD_BYTES // 64, 0))
             last = [line for line in raw.read().decode(errors="replace").splitlines() if not _IS_FILLER(line)]
         for _, _, cells in _records(last[-1:], self._separator):
-            refuse_totals(cells[: len(self.columns) - (self.columns[-1] == "")], file.name)
+            refuse_totals(cells[: len(self.columns) - (self.columns[-1] == "")], self.sample, file.name)
         # Polars takes a quote after padding for a letter.
         if re.search(rf'(?m)(^|[{self._separator}]) +"', body):
             self._rewrite()
@@ -141,16 +141,25 @@ class Delimited(TextTable):
 
     def _rows(self) -> Iterator[Record]:
         """The rows below the header, each checked to be as wide as the table."""
-        width = len(self.columns)
+        mark, width = self._separator, len(self.columns)
+        header = [name.strip() for name in self._header]
+        records: Iterable[Record]
+        if width > 1 and all(line.count(mark) == width - 1 or _IS_FILLER(line) for line in self._lines()):
+            # Each line is a row, so a quote that seems to span lines is part of a text, as TSV has it.
+            numbered = enumerate(self._lines(), self._header_end + 1)
+            records = ((at, at, _split(line, mark)) for at, line in numbered if not _IS_FILLER(line))
+        else:
+            records = _records(self._lines(), mark, self._header_end, self.file.name)
+        for record in records:
+            if record[2][0].strip() == header[0] and [each.strip() for each in record[2]] == header:
+                continue  # files joined into one
+            if len(record[2]) != width:
+                raise self._ragged(record)
+            yield record
+
+    def _lines(self) -> Iterator[str]:
         with self.file.path.open(encoding="utf-8-sig") as stream:
-            lines = islice(stream, self._header_end, None)
-            for record in _records(lines, self._separator, self._header_end, self.file.name):
-                cells = record[2]
-                if cells == self._header:
-                    continue
-                if len(cells) != width:
-                    raise self._ragged(record)
-                yield record
+            yield from islice(stream, self._header_end, None)
 
     def _ragged(self, record: Record) -> PolarevalError:
         first, last, cells = record
@@ -188,6 +197,14 @@ def _records(
         raise PolarevalError(
             f'{name}, line {first} has a quote that is not closed. Inside a quoted cell, write a quote as "".'
         ) from error
+
+
+def _split(line: str, separator: str) -> list[str]:
+    cells = line.removesuffix("\n").split(separator)
+    if '"' not in line:
+        return cells
+    quoted = (re.fullmatch(r' *"((?:[^"]|"")*)" *', cell) or cell for cell in cells)
+    return [each if isinstance(each, str) else each[1].replace('""', '"') for each in quoted]
 
 
 def _merit(records: list[Record], wanted: Sequence[str], separator: str) -> tuple[int, bool, int]:

@@ -102,6 +102,8 @@ def reading(name: str) -> Iterator[None]:
     except (
         OSError,
         EOFError,
+        RecursionError,
+        UnicodeError,
         zlib.error,
         lzma.LZMAError,
         pl.exceptions.PolarsError,
@@ -127,6 +129,8 @@ def find(patterns: Sequence[str], scratch: Scratch) -> list[File]:
 
 def expand(pattern: str) -> list[Path]:
     """The files behind one path, folder or glob."""
+    if not pattern:  # as an unset shell variable gives; Path would take it for the current folder
+        raise PolarevalError("The path of the data is empty.")
     if re.match(r"[a-z][a-z0-9+]+://", pattern):
         raise PolarevalError(
             "Only local files are read. For a URL, pass a frame such as pl.scan_parquet(url)."
@@ -140,8 +144,7 @@ def expand(pattern: str) -> list[Path]:
         raise PolarevalError(f'There is no file "{pattern}".')
     found = [Path(each) for each in sorted(glob.glob(str(path), recursive=True))]  # noqa: PTH207
     fixed = next(parent for parent in path.parents if not re.search(r"[*?[]", str(parent)))
-    # "_*.csv" asks for names that start like those of a writer's own files.
-    found = [each for each in found if path.name.startswith("_") or _is_data(each.relative_to(fixed))]
+    found = [each for each in found if _is_data(each.relative_to(fixed))]
     files = [file for each in found for file in (_in_folder(each) if each.is_dir() else [each])]
     if not files:
         raise PolarevalError(f'No file matches "{pattern}".')
@@ -178,7 +181,10 @@ def _in_folder(folder: Path) -> list[Path]:
 
 def _is_data(relative: Path) -> bool:
     """Spark leaves `_SUCCESS` and `_temporary/` beside its data, Excel a `~$` lock, macOS `._` files."""
-    return not any(part.startswith((".", "_", "~$")) and "=" not in part for part in relative.parts)
+    aside = [part for part in relative.parts if part.startswith((".", "_", "~$")) and "=" not in part]
+    return not aside or (
+        aside == [relative.name] and re.fullmatch(r"_.*\.(csv|tsv|parquet)", aside[0]) is not None
+    )
 
 
 def partitions(path: Path) -> dict[str, str | None]:
@@ -222,8 +228,10 @@ def as_utf8(file: File, encoding: str | None, scratch: Scratch) -> File:
         )
         encoding = (guess["encoding"] or "ascii").replace("ascii", "utf-8")
         if not encoding.startswith("utf"):
-            logging.getLogger(__name__).info(
-                "Reading %s as %s (--encoding overrides this)", file.name, encoding
+            logging.getLogger(__name__).warning(
+                "%s seems to be %s text. If letters look wrong, pass encoding= (--encoding).",
+                file.name,
+                encoding,
             )
     if encoding in ("utf-8", "utf-8-sig") and not re.search(rb"\r[^\n]", head):
         return file

@@ -21,7 +21,7 @@ def is_ready(dtype: pl.DataType, kind: Kind) -> bool:
         return type(dtype) in (pl.Float64, pl.Float32, *_INTEGERS)
     if kind == "time":
         return type(dtype) in (pl.Date, pl.Datetime)
-    return kind == "key" or type(dtype) not in (pl.List, pl.Array, pl.Struct, pl.Object)
+    return type(dtype) is not pl.Object  # a list or a struct may serve in the user's own expression
 
 
 def typed(frame: pl.LazyFrame, columns: list[Column], date_format: str | None) -> pl.LazyFrame:
@@ -38,7 +38,7 @@ def typed(frame: pl.LazyFrame, columns: list[Column], date_format: str | None) -
         elif dtype in (*_TEXT, pl.Null) or dtype.is_numeric():
             frame = _from_text(frame.with_columns(cell.cast(pl.String)), column, date_format)
         else:
-            need = {"number": "numbers", "time": "dates or times"}.get(column.kind, "single values")
+            need = {"number": "numbers", "time": "dates or times"}.get(column.kind, "numbers or text")
             raise PolarevalError(f'Column "{column.name}" must hold {need}, but its type is {dtype}.')
     return frame
 

@@ -11,7 +11,8 @@ SAMPLE_ROWS = 200
 
 def folded(name: str) -> str:
     """The name without what people do not count as a difference: letter case, padding, line breaks."""
-    return " ".join(unicodedata.normalize("NFC", name).replace("\ufeff", "").casefold().split())
+    name = name.replace("\ufeff", "").removeprefix("# ")  # NumPy writes its header as a comment
+    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
 
 
 def position(name: str, columns: Sequence[str]) -> int:
@@ -44,8 +45,9 @@ def header_row(rows: Sequence[Sequence[str]], wanted: Sequence[str]) -> int:
     return merits.index(max(merits))
 
 
-def refuse_totals(last: Sequence[str], name: str) -> None:
+def refuse_totals(last: Sequence[str], sample: Sequence[Sequence[str]], name: str) -> None:
     """A row of sums would pass for one more prediction, or even for one more class."""
     filled = [cell.strip() for cell in last if cell.strip()]
-    if 0 < len(filled) < len(last) and re.fullmatch(r"(?i)(grand )?(totals?|sum):?", filled[0]):
+    summing = 0 < len(filled) < len(last) and re.fullmatch(r"(?i)(grand )?(totals?|sum):?", filled[0])
+    if summing and not any(filled[0] in row for row in sample[:-1]):  # else it is a value like any other
         raise PolarevalError(f'{name} ends with a row of totals ("{filled[0]}"). Delete that row.')

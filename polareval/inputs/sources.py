@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import polars as pl
 
@@ -79,11 +79,14 @@ def open_source(data: object, wanted: Sequence[str], options: FileOptions = File
     if pandas and isinstance(data, pandas.DataFrame):
         named = pandas_columns(data)
         return _InMemory([name for name, _ in named], lambda at: from_pandas(named[at][1]), options)
-    if isinstance(data, Mapping) or (hasattr(data, "__arrow_c_stream__") and not hasattr(data, "dtype")):
+    is_arrow = hasattr(data, "__arrow_c_stream__") and not hasattr(data, "dtype")
+    if is_arrow or (paths and isinstance(paths[0], Mapping)):  # a dict of columns, or a list of rows
         with reading("the table"):
-            return open_source(pl.DataFrame(data, strict=False), wanted, options)
+            return open_source(
+                pl.DataFrame(cast(Any, data), strict=False, infer_schema_length=None), wanted, options
+            )
     raise PolarevalError(
-        f"Cannot read predictions from a {type(data).__name__}. "
+        f"Cannot read predictions from an object of type {type(data).__name__}. "
         "Pass a Polars, pandas or Arrow table, a dict of columns, or the path of a file."
     )
 
@@ -181,7 +184,7 @@ class _Text(Source):
         with ThreadPoolExecutor(1) as beside:
             counts = beside.map(lambda table: table.expected_rows(), self._tables)
             # A fault may be one of the layout, and its line is known only once the lines are inspected.
-            with suppress(PolarevalError, pl.exceptions.PolarsError):
+            with suppress(PolarevalError), reading(str(self.name)):
                 frame = columns.read()
         with reading(str(self.name)):
             trusted = frame is not None and self._adds_up(frame, kinds, list(counts))

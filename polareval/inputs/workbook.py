@@ -1,8 +1,13 @@
 """Excel and OpenDocument workbooks."""
 
+import re
+import zipfile
 from collections.abc import Mapping, Sequence
+from functools import cached_property
+from xml.etree import ElementTree
 
 import fastexcel
+import numpy as np
 import polars as pl
 
 from polareval.errors import PolarevalError, listing, unknown
@@ -24,7 +29,8 @@ class Sheet(TextTable):
             shown = [each for each in loaded if each.visible == "visible"] or loaded
             grids = {each.name: grid for each in shown if not (grid := _filled(each.to_polars())).is_empty()}
             self._sheet = _holding(grids, wanted, file.name)
-            numbers = book.load_sheet(self._sheet, header_row=None, skip_rows=0, dtypes="float").to_polars()
+            floats = book.load_sheet(self._sheet, header_row=None, skip_rows=0, dtypes="float")
+            self._left, numbers = floats.selected_columns[0].absolute_index, floats.to_polars()
         except fastexcel.FastExcelError as error:
             raise PolarevalError(
                 f"Cannot read {file.name} as a workbook. It may be damaged or protected by a password."
@@ -36,7 +42,7 @@ class Sheet(TextTable):
         self._lines = grid[at + 1 :, 0]
         self._text, self._numbers = grid[at + 1 :, 1:], numbers[self._lines]
         self.estimated_rows = len(self._lines)
-        refuse_totals(_first_rows(grid.tail(1))[0], file.name)
+        refuse_totals(_first_rows(grid.tail(1))[0], self.sample, file.name)
 
     def text(self, positions: Mapping[str, int]) -> pl.LazyFrame:
         return pl.LazyFrame({alias: self._column(at) for alias, at in positions.items()})
@@ -45,7 +51,39 @@ class Sheet(TextTable):
         """As text, the reader rounds numbers to nine decimals. Those that lost digits get them back."""
         text, number = self._text.to_series(at), self._numbers.to_series(at)
         rounded = (text.cast(pl.Float64, strict=False) != number).fill_null(False)
-        return number.cast(pl.String).zip_with(rounded, text)
+        cells = number.cast(pl.String).zip_with(rounded, text)
+        return self._unmerged(cells, at) if cells.has_nulls() else cells
+
+    def _unmerged(self, cells: pl.Series, at: int) -> pl.Series:
+        """Cells merged downwards, as pandas writes an index, hold their value in the top one alone."""
+        lines, sources = self._lines.to_numpy(), np.arange(len(cells))
+        for column, top, bottom in self._merges:
+            start, end = np.searchsorted(lines, [top, bottom + 1])
+            if column == self._left + at and top >= lines[0]:
+                sources[start:end] = start
+        return cells.gather(sources)
+
+    @cached_property
+    def _merges(self) -> list[tuple[int, int, int]]:
+        """The first column, first row and last row of each merged range. Only .xlsx files tell them."""
+        try:
+            with zipfile.ZipFile(self.file.path) as book:
+                sheets = ElementTree.fromstring(book.read("xl/workbook.xml")).iterfind(".//{*}sheet")
+                (sheet,) = (each for each in sheets if each.get("name") == self._sheet)
+                (link,) = (value for key, value in sheet.items() if key.endswith("}id"))
+                links = ElementTree.fromstring(book.read("xl/_rels/workbook.xml.rels"))
+                target = {each.attrib["Id"]: each.attrib["Target"] for each in links}[link]
+                content = book.read(target[1:] if target.startswith("/") else f"xl/{target}")
+        except (zipfile.BadZipFile, KeyError):
+            return []
+        return [
+            (
+                sum((letter - 64) * 26**power for power, letter in enumerate(letters[::-1])) - 1,
+                int(top) - 1,
+                int(bottom) - 1,
+            )
+            for letters, top, bottom in re.findall(rb'mergeCell ref="([A-Z]+)(\d+):[A-Z]+(\d+)"', content)
+        ]
 
     def place(self, row: int) -> str:
         return f'{self.file.name}, sheet "{self._sheet}", row {self._lines[row] + 1}'

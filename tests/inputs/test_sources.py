@@ -38,7 +38,15 @@ def save(frame, path):
 
 
 @pytest.mark.parametrize(
-    "data", [FRAME, FRAME.lazy(), FRAME.to_pandas(), FRAME.to_arrow(), FRAME.to_dict(as_series=False)]
+    "data",
+    [
+        FRAME,
+        FRAME.lazy(),
+        FRAME.to_pandas(),
+        FRAME.to_arrow(),
+        FRAME.to_dicts(),
+        FRAME.to_dict(as_series=False),
+    ],
 )
 def test_every_kind_of_frame_gives_the_same_columns(data):
     assert_frame_equal(read(data), FRAME)
@@ -96,6 +104,7 @@ def test_numbers_come_from_any_dtype_that_holds_them(values, dtype, expected):
     [
         ([date(2026, 3, 1)], "number", "must hold numbers, but its type is Date"),
         ([[0.2, 0.8]], "number", "must hold numbers"),
+        ([object()], "key", "must hold numbers or text"),
         ([True], "time", "must hold dates"),
         (["0.5", "high"], "number", r'Row 1 \(counted from 0\), column "x": "high" is not a number'),
     ],
@@ -245,3 +254,13 @@ def test_what_cannot_be_opened_gets_one_line_with_the_cause(tmp_path, files, ask
 def test_what_is_no_table_is_refused(data):
     with pytest.raises(PolarevalError, match="Pass a Polars, pandas or Arrow table"):
         open_source(data, [])
+
+
+def test_an_empty_path_is_not_the_current_folder():
+    with pytest.raises(PolarevalError, match="path of the data is empty"):
+        open_source("", [])
+
+
+def test_a_data_file_may_start_with_an_underscore(tmp_path):
+    save(FRAME, tmp_path / "_first.csv")
+    assert_frame_equal(read(tmp_path / "*.csv"), FRAME)

@@ -2,6 +2,7 @@
 
 import bz2
 import gzip
+import io
 import json
 import lzma
 from datetime import date
@@ -73,6 +74,8 @@ ORDINARY = {
     "files joined by cat": f"{HEADER}\n{LINES[0]}\n{HEADER}\n{LINES[1]}\n{LINES[2]}\n",
     "quoted separators": with_notes('"a, b"', "c", '"d ""e"", f"'),
     "quoted line breaks": with_notes('"a\n\nb"', "c", '"d\r\ne"'),
+    "quotes as plain letters": with_notes('"so', "c", 'good"').replace(",", "\t"),
+    "NumPy's header": "# " + CLEAN,
     "inch marks": with_notes('5" disk', "c", '3" disk'),
     "Spark's escaped quotes": with_notes(r'"a \"b, c\" d"', "c", r'"C:\"'),
     "a very long cell": with_notes("a" * 300_000, "b", "c"),
@@ -104,8 +107,11 @@ def test_a_row_that_is_blank_only_in_the_used_columns_is_kept_as_missing(rows):
     assert rows("id,y\n1,1\n2,\n,\n", kinds={"y": "label"}) == [(1,), (None,)]
 
 
-def test_a_given_encoding_overrides_the_guess(rows):
+def test_a_guessed_encoding_is_told_and_a_given_one_overrides_it(rows, caplog):
     assert rows(CLEAN.encode("mac_roman"), encoding="mac_roman") == ROWS
+    assert not caplog.messages
+    rows(CLEAN.encode("cp1252"))
+    assert "p.csv seems to be cp1252 text" in caplog.text
 
 
 MANY = CLEAN.replace("ü", "u").replace("é", "e").replace("á", "a") + "1,0.5,Oslo\n" * 30_000
@@ -113,7 +119,7 @@ FAULTY = {
     "a cell too many": (MANY + "1,0,5,Oslo\n", "line 30005 has 4 cells where the table has 3. Put cells"),
     "a cut-off line": (MANY + "1,0.4", "line 30005 has 2 cells where the table has 3"),
     "unquoted decimal commas": (CLEAN.replace(".", ","), "line 2 has 4 cells"),
-    "an open quote": (CLEAN.replace("Orl", '"Orl'), "line 3 has a quote that is not closed"),
+    "an open quote": (CLEAN.replace("Orl", '"Orl,'), "line 3 has a quote that is not closed"),
     "a bad cell below other lines": (
         "Title\n" + with_notes('"a\nb"', "c", "d").replace("0.5", "x").replace("\nd", "\n\nd"),
         'line 7, column "score": "x"',
@@ -175,6 +181,7 @@ def test_pythons_nan_and_infinity_are_read_from_json_lines(rows):
         (JSON_LINES * 100 + '{"label": 1, "sco', "line 301 is not valid JSON"),
         (JSON_LINES + "[1]", "line 4 is not a JSON object"),
         (json.dumps([*RECORDS, {"score": [0.2, 0.8]}]), 'record 4, column "score"'),
+        ('[{"label": "\\ud83d", "score": 1, "city": 1}]', "Cannot read p.json"),
         ("[1, 2]", "holds no table"),
     ],
 )
@@ -213,6 +220,13 @@ def test_excel_cells_keep_every_digit_and_their_zeros(rows):
     ]
 
 
+def test_a_merged_cell_holds_for_all_its_rows(rows):
+    frame = pd.DataFrame({"g": ["a", "a", "b", "b"], "id": range(4), "h": ["x", None, "y", None]})
+    frame.set_index(["g", "id"]).to_excel(content := io.BytesIO(), startrow=2, startcol=27, engine="openpyxl")
+    result = rows(content.getvalue(), "p.xlsx", {"g": "key", "h": "key"})
+    assert result == [("a", "x"), ("a", None), ("b", "y"), ("b", None)]
+
+
 @pytest.mark.parametrize("sheet", ["Test", "test", 2, "2"])
 def test_a_sheet_is_chosen_by_name_or_place(rows, sheet):
     assert rows(workbook(Train=TABLE[:2], Test=TABLE), "p.xlsx", sheet=sheet) == ROWS
@@ -247,3 +261,7 @@ def test_names_that_look_like_patterns_are_literal(rows):
     kinds = {"^a.*$": "number", "*": "key", "row": "label", "fits": "key"}
     assert rows(frame.write_csv(), kinds=kinds) == [(0.5, "x", 1, 2)]
     assert rows(frame.write_ndjson(), "p.jsonl", kinds) == [(0.5, "x", 1, 2)]
+
+
+def test_a_value_called_total_is_no_row_of_totals(rows):
+    assert rows("y,note\ntotal,a\ntotal,\n", kinds={"y": "label"}) == [("total",), ("total",)]
