@@ -72,7 +72,8 @@ class Scores:
             values.searchsorted(cuts[times > 1], "right"),
             np.array([0, len(values)]),
         ]
-        return np.diff(self.below[np.sort(np.concatenate(places))])
+        ends: Array = self.below[np.sort(np.concatenate(places))]
+        return np.diff(ends)
 
 
 def scores_by_group(view: View, score: pl.Expr) -> list[Scores | None]:

@@ -1,5 +1,6 @@
 """Measure the rows of some days, by model, class and segment."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -17,6 +18,7 @@ from polareval.audit.window import Days
 from polareval.engine import registry
 from polareval.engine.measure import measure
 from polareval.engine.view import View
+from polareval.export import json_text
 from polareval.inputs.checks import check
 from polareval.inputs.roles import Roles, as_list
 from polareval.inputs.sources import FileOptions
@@ -111,7 +113,7 @@ class Period:
             return {}
         found = compare(replace(self.table, confidence=2 * NormalDist().cdf(z) - 1), [name], baseline, by)
         rest = found.select("n", "difference", "lower", "upper", "method").rows()
-        keys = (row[: 1 + len(by)] for row in found.rows())
+        keys = as_stored([row[: 1 + len(by)] for row in found.rows()])
         return {
             (key[0], None, _text(key[1:])): Group(key[1:], *row) for key, row in zip(keys, rest, strict=True)
         }
@@ -151,7 +153,12 @@ def _views(table: Table | None, by: Sequence[str]) -> list[View]:
 
 def _groups(view: View) -> list[tuple[tuple[Any, ...], int]]:
     sizes = view.tally.by_group(view.tally.rows).astype(int).tolist()
-    return list(zip(view.groups.rows() if view.keys else [()], sizes, strict=True))
+    return list(zip(map(tuple, as_stored(view.groups.rows())) if view.keys else [()], sizes, strict=True))
+
+
+def as_stored(levels: Sequence[Any]) -> Any:
+    """Levels as they come back from result.json, where a date is text."""
+    return json.loads(json_text(levels))
 
 
 def _text(levels: Sequence[Any]) -> tuple[str, ...]:

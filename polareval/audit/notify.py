@@ -26,7 +26,7 @@ def news(result: AuditResult, history: History) -> list[Alert]:
     # Of a day that is filled in late, only what the nights since have not overtaken is news.
     later = next((night for night in history.results[-1:] if night.date > result.date), None)
     alerts = []
-    if result.errors and not later and not (stored and stored.errors == result.errors):
+    if result.errors and not (stored and stored.errors and (later or stored.errors == result.errors)):
         alerts.append(["warning", day, _lines("Error", result.errors)])
     if history.keeps(result):
         return alerts

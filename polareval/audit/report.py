@@ -3,6 +3,7 @@
 import calendar
 import io
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import date
 from itertools import groupby
 from pathlib import Path
@@ -51,12 +52,13 @@ def files(
         "trends": list(trends.figures(nights, reference)),
         "tones": _TONES,
         "metric_title": sentences.title,
+        "noisy": lambda check: sentences.NOISE in check.reason,
         "report": None,
     }
     if table:
         from polareval.report import document
 
-        context["report"] = document.context(table)
+        context["report"] = document.context(replace(table, time=None, every=None))  # the trends are above
     html = render.page("audit/report.html.j2", context)
     for form in sorted(config.formats):
         yield f"report.{form}", render.pdf(html) if form == "pdf" else html.encode()
@@ -84,10 +86,8 @@ def index(config: Config, history: History) -> str:
         for year, month in (divmod(n, 12) for n in range(_month(last), _month(first) - 1, -1))
     ]
     states = [day["state"] for month in months for day in month["days"]]
-    # Quiet nights that follow one another share a line, so that what happened is not scrolled away.
-    runs = [
-        list(run) for _, run in groupby(reversed(nights), lambda result: _is_quiet(result) or result.date)
-    ]
+    # Nights on which nothing new happened share a line, so that what did is not scrolled away.
+    runs = [list(run) for _, run in groupby(reversed(nights), _story)]
     context = {
         "title": config.name,
         "latest": nights[-1] if nights else None,
@@ -102,9 +102,12 @@ def index(config: Config, history: History) -> str:
     return render.page("audit/index.html.j2", context)
 
 
-def _is_quiet(result: AuditResult) -> bool:
+def _story(result: AuditResult) -> object:
     rerun = result.folder is not None and Path(result.folder, FAILED_RERUN).exists()
-    return result.status == "pass" and not (result.recovered or result.accepted or rerun)
+    new = any(check.since == result.date for check in result.failed)
+    return (
+        result.date if new or result.errors or result.recovered or result.accepted or rerun else result.status
+    )
 
 
 def _month(day: date) -> int:

@@ -112,6 +112,12 @@ class AuditResult:
         return sorted(failed, key=lambda check: (check.since != self.date, len(check.segment)))
 
     @property
+    def unjudged(self) -> list[Check]:
+        """Failures of earlier nights that an error kept this one from looking at."""
+        made = {check.key for check in self.judged}
+        return [held.check for held in self.held if held.failing and held.check.key not in made]
+
+    @property
     def verdict(self) -> str:
         """The outcome in one sentence."""
         skipped = sum(check.status == "skipped" for check in self.judged)
@@ -161,10 +167,7 @@ class AuditResult:
             reference_days=_days(window.get("reference")),
             judged=list(map(_check, stored["checks"])),
             recovered=list(map(_check, stored["recovered"])),
-            held=[
-                Held(**held | {"check": _check(held["check"]), "last": date.fromisoformat(held["last"])})
-                for held in stored["held"]
-            ],
+            held=list(map(_held, stored["held"])),
             folder=path.parent,
         )
 
@@ -194,6 +197,13 @@ def _check(record: Mapping[str, Any]) -> Check:
     values |= {"reference_days": _days(record["reference_days"])}
     values |= {"since": record["since"] and date.fromisoformat(record["since"])}
     return Check(**values)
+
+
+def _held(record: Mapping[str, Any]) -> Held:
+    check, last = _check(record["check"]), date.fromisoformat(record["last"])
+    return Held(
+        check, last, record["failing"], record["drops"], float(record["mean_drop"]), record["reference"]
+    )
 
 
 def _days(stored: Mapping[str, str] | None) -> Days | None:

@@ -103,9 +103,11 @@ def judge(
         checks += _presence(night)
     except PolarevalError as error:
         errors.append(f"Segments could not be compared with the reference. {error}")
+    judged = {check.key for own in made.values() for check in own if check.status != "skipped"}
     for rule, own in made.items():
         errors += _unchecked(config, rule, own)
-        checks += _still_failing(rule, own, memory)
+        failing = [] if memory.accept else memory.failing(rule.kind, rule)
+        checks += _still_failing(own, [old for old in failing if old.key not in judged])
     return checks, list(dict.fromkeys(errors))
 
 
@@ -179,7 +181,7 @@ def _decide_changes(night: _Night) -> None:
         lingers = bool(held and held.failing and change.drop > max(change.allowed, held.mean_drop / 2))
         check.p_adjusted, check.status = p_adjusted, "fail" if clear or lingers else "pass"
         check.reason = sentences.change(check, change.drop, change.allowed)
-        if night.memory.accept and check.reference_days == night.tonight.days is not None:
+        if night.memory.accept and check.kind == "change" and check.reference_days == night.tonight.days:
             check.reason = sentences.accepted(check)
 
 
@@ -244,18 +246,12 @@ def _presence(night: _Night) -> Iterator[Check]:
 
 def _sizes(period: Period, by: tuple[str, ...]) -> dict[str, Check]:
     long = period.loaded.config.roles.model is not None
-    checks = (
-        Check(
-            "presence",
-            "rows",
-            model if long else None,
-            None,
-            dict(zip(by, group.levels, strict=True)),
-            n=group.n,
-        )
-        for (model, _, _), group in period.sizes(by).items()
-    )
-    return {check.key: check for check in checks}
+    checks = {}
+    for (model, _, _), group in period.sizes(by).items():
+        segment = dict(zip(by, group.levels, strict=True))
+        check = Check("presence", "rows", model if long else None, segment=segment, n=group.n)
+        checks[check.key] = check
+    return checks
 
 
 def _unchecked(config: Config, rule: Rule, checks: Sequence[Check]) -> list[str]:
@@ -277,18 +273,18 @@ def _unchecked(config: Config, rule: Rule, checks: Sequence[Check]) -> list[str]
     return [f"Rule {rule.number} checked nothing{of}. {why}"]
 
 
-def _still_failing(rule: Rule, checks: Sequence[Check], memory: Memory) -> list[Check]:
+def _still_failing(checks: Sequence[Check], unjudged: Sequence[Check]) -> list[Check]:
     """The checks, of which one that was failing and cannot be judged tonight has not recovered."""
     found = {check.key: check for check in checks}
-    for old in [] if memory.accept else memory.failing(rule.kind, rule):
+    for old in unjudged:
         if old.key not in found:
             found[old.key] = replace(
                 old, value=None, lower=None, upper=None, p_adjusted=None, n=0, status="skipped"
             )
             sentences.skip(found[old.key], "it has no rows")
-        if (check := found[old.key]).status == "skipped":
-            check.status, check.reference, check.reference_days = "fail", old.reference, old.reference_days
-            check.reason += " It has not been seen to recover."
+        check = found[old.key]
+        check.status, check.reference, check.reference_days = "fail", old.reference, old.reference_days
+        check.reason += " It has not been seen to recover."
     return list(found.values())
 
 

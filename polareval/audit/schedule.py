@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 import os
 import re
 import shlex
@@ -13,6 +14,8 @@ from pathlib import Path
 
 from polareval.audit.config import Config
 from polareval.errors import PolarevalError
+
+log = logging.getLogger(__name__)
 
 
 def default_env_file(config: Config) -> Path:
@@ -26,8 +29,8 @@ def cron_line(config: Config, at: time, env_file: Path | None = None) -> str:
         f"mkdir -p {_cron_word(config.output)}; {' '.join(map(_cron_word, _command(config)))} "
         f">> {_cron_word(config.output / 'cron.log')} 2>&1"
     )
-    # The shell would quote a line that it cannot parse, secret and all.
-    secrets = env_file and f'f={_cron_word(env_file)}; set -a; [ -r "$f" ] && . "$f" 2>/dev/null; '
+    # On a line that it cannot parse, the shell would quote the secret and, without `command`, stop.
+    secrets = env_file and f'f={_cron_word(env_file)}; set -a; command . "$f" 2>/dev/null; '
     return f"{at.minute} {at.hour} * * * {secrets or ''}{logged} {_mark(config.path)}"
 
 
@@ -134,6 +137,8 @@ def _requirement(config: Config) -> str:
     origin = json.loads(installed.read_text("direct_url.json") or "{}")
     if vcs := origin.get("vcs_info"):  # installers leave credentials out of this record
         return f"{name} @ {vcs['vcs']}+{origin['url']}@{vcs['commit_id']}"
+    if origin:
+        log.warning("This polareval came from no package index. Point the workflow's pip line at your copy.")
     return f"{name}=={installed.version}"
 
 

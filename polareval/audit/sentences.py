@@ -5,6 +5,8 @@ from polareval.audit.result import Check
 from polareval.engine import registry
 from polareval.report.style import count, number, printable
 
+NOISE = ", but noise could explain that"
+
 
 def title(metric: str) -> str:
     return {PSI: "Score PSI", "rows": "Rows"}.get(metric) or registry.resolve(metric).title
@@ -46,7 +48,7 @@ def change(check: Check, drop: float, allowed: float) -> str:
         )
     if drop <= allowed:
         return f"{opening}: within the {allowed:g} allowed."
-    noise = "" if check.status == "fail" else ", but noise could explain that"
+    noise = "" if check.status == "fail" else NOISE
     return f"{opening}: {number(drop)} worse, where {allowed:g} is allowed{noise}."
 
 
@@ -56,7 +58,7 @@ def accepted(check: Check) -> str:
 
 def drift(check: Check) -> str:
     over = (check.value or 0) > (check.limit or 0)
-    noise = ", but noise could explain that" * (over and check.status == "pass")
+    noise = NOISE * (over and check.status == "pass")
     side = "over" if over else "within"
     opening = f"{_beside_limit(check)} against {check.reference_days}"
     return f"{opening}, {side} the maximum of {check.limit:g}{noise}."

@@ -8,7 +8,7 @@ import polars as pl
 from polareval.analysis.grouping import Grouping
 from polareval.analysis.results import long_form
 from polareval.audit import sentences
-from polareval.audit.measure import Period
+from polareval.audit.measure import Period, as_stored
 from polareval.audit.result import AuditResult, Check
 from polareval.audit.sources import local_day
 from polareval.audit.window import DAY
@@ -24,12 +24,13 @@ _POINT = {"series": pl.String, "x": pl.Date, "y": pl.Float64, "lower": pl.Float6
 def figures(results: Sequence[AuditResult], reference: Period | None = None) -> Iterator[Figure]:
     """Up to the last result: what fails, then whole models. Days never audited come from `reference`."""
     recent = [result for result in results if result.date > results[-1].date - MOST_NIGHTS * DAY]
-    latest = next((result for result in reversed(recent) if result.judged), None)
-    if latest is None:
-        return
-    checks = [check for check in latest.failed + latest.judged if check.kind != "presence"]
-    pens = style.pens(dict.fromkeys(check.model or "" for check in latest.judged if check.kind != "presence"))
-    failing = {_topic(check) for check in latest.failed}
+    latest = recent[-1]
+    whole = next((result for result in reversed(recent) if result.status != "error"), latest)
+    failed = [check for check in latest.failed + latest.unjudged if check.kind != "presence"]
+    judged = [check for check in whole.judged if check.kind != "presence"]
+    checks = failed + [check for check in judged if check.status != "fail"]
+    pens = style.pens(dict.fromkeys(check.model or "" for check in judged + failed))
+    failing = set(map(_topic, failed))
     topics = {_topic(check): check for check in checks if _topic(check) in failing or not check.segment}
     for topic, example in list(topics.items())[:MOST_CHARTS]:
         own = [check for check in checks if _topic(check) == topic]
@@ -38,8 +39,8 @@ def figures(results: Sequence[AuditResult], reference: Period | None = None) -> 
             for check in result.judged:
                 if _topic(check) == topic and check.value is not None:
                     at = check.model, result.date
-                    failed = check.status == "fail" or points.get(at, [False])[-1]
-                    points[at] = (*at, check.value, check.lower, check.upper, failed)
+                    marked = check.status == "fail" or points.get(at, [False])[-1]
+                    points[at] = (*at, check.value, check.lower, check.upper, marked)
         frame = pl.DataFrame(list(points.values()), _POINT | {"marked": pl.Boolean}, orient="row")
         shown = {name: pen for name, pen in pens.items() if name in {check.model for check in own}}
         frame = frame.filter(pl.col("series").is_in(list(shown))).sort("series", "x")
@@ -84,11 +85,10 @@ def _daily(period: Period, check: Check) -> list[tuple[Any, ...]]:
     groups = Grouping(
         table, ["day", *(f"key{i}" for i in range(len(keys)))], [day, *keys], (("days", *check.segment),)
     )
-    levels = [style.printable(level) for level in check.segment.values()]
     return [
         (row["model"], row["day"], row["value"], row["lower"], row["upper"])
         for row in long_form(groups, [registry.resolve(check.metric)], table.z).iter_rows(named=True)
-        if [style.printable(row[f"key{i}"]) for i in range(len(keys))] == levels
+        if as_stored([row[name] for name in groups.names[1:]]) == list(check.segment.values())
         and check.class_ in (None, row["class"])
         and row["day"] is not None
         and row["n"] >= window.min_rows

@@ -56,6 +56,17 @@ def test_the_cron_line_runs_under_sh_in_an_empty_environment(cli, awkward, webho
     assert len(webhook.messages) == 1 and "T0kenS3cret" not in line
 
 
+@pytest.mark.parametrize("content", [None, "ALERTS=json://127.0.0.1:1/T0kenS3cret(\n"])
+def test_a_missing_or_faulty_file_of_secrets_does_not_stop_the_audit(cli, awkward, tmp_path, content):
+    awkward.write(more='[notify]\nurls_env = "ALERTS"')
+    if content:
+        (tmp_path / "secrets.env").write_text(content)
+    line = cli("schedule", awkward.config, "--env-file", tmp_path / "secrets.env").stdout
+    done = subprocess.run(["/bin/sh", "-c", line.split(" ", 5)[5]], env={}, capture_output=True)
+    assert (done.returncode, done.stderr) == (1, b"")
+    assert "ALERTS is not set" in (awkward.output / "cron.log").read_text()
+
+
 def test_the_systemd_units_verify(cli, program, awkward, tmp_path):
     awkward.write(more='[notify]\nurls_env = "ALERTS"')
     units = cli("schedule", awkward.config, "--for", "systemd", "-o", tmp_path / "units").stdout.splitlines()
