@@ -45,7 +45,7 @@ def typed(frame: pl.LazyFrame, columns: list[Column], date_format: str | None) -
 
 def _are_periods(integers: pl.LazyFrame) -> bool:
     """Years and period numbers are small. 20260301 and Unix times are dates."""
-    return bool((integers.drop_nulls().head(1).collect().to_series() < 10**7).all())
+    return all(first < 10**7 for first in integers.drop_nulls().head(1).collect().to_series())
 
 
 def _from_text(frame: pl.LazyFrame, column: Column, date_format: str | None) -> pl.LazyFrame:

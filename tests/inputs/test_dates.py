@@ -134,3 +134,7 @@ def test_what_is_no_date_is_refused(cells, date_format, message):
 @pytest.mark.parametrize("cells", [[2025, 2026], ["2025", "2026"], [2025.0, 2026.0]])
 def test_years_and_periods_stay_integers(cells):
     assert times(cells).equals(pl.Series([2025, 2026]), check_dtypes=True)
+
+
+def test_a_narrow_integer_is_a_period():
+    assert times(pl.Series([7], dtype=pl.Int8)).to_list() == [7]
