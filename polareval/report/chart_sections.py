@@ -98,7 +98,7 @@ def thresholds(drawings: Drawings) -> Section | None:
         if study.best[name]["threshold"] is None
     ]
     return {
-        "metrics": [goal, *(rate for rate in rates if rate.name != goal.name)],
+        "metrics": [goal, *(rate for rate in rates if rate.name not in (goal.name, "selection_rate"))],
         "rates": rates,
         "blank": {name: [cell(0, None, right=True)] * 2 for name in table.classes},
         "rows": rows,

@@ -65,7 +65,7 @@ def lines(
     colour = _colour(pens)
     dash = {**colour, "scale": {**colour["scale"], "range": [DASHES[pen.dash] for pen in pens.values()]}}
     at = {"x": {"field": "x", **x}, "y": {"field": "y", **y}, "color": colour}
-    layers = [_guide(guide) for guide in guides]
+    layers: list[Spec] = []
     if "lower" in frame.columns:
         band = {**at, "y": {"field": "lower", **y}, "y2": {"field": "upper"}}
         band["color"] = {**colour, "legend": None}
@@ -84,7 +84,7 @@ def lines(
                 "encoding": {**at, "color": {**colour, "legend": None}},
             }
         )
-    return _layered(frame.with_row_index("step"), layers, size)
+    return _layered(frame.with_row_index("step"), [*layers, *map(_guide, guides)], size)
 
 
 def histogram(frame: pl.DataFrame, pens: Mapping[str, Pen], threshold: float | None) -> Spec:
@@ -119,6 +119,7 @@ def intervals(frame: pl.DataFrame, pens: Mapping[str, Pen], title: str) -> Spec:
         "color": _colour(pens),
     }
     bars = {"x": {"field": "lower", **axis(title)}, "x2": {"field": "upper"}}
+    bars["color"] = {**_colour(pens), "legend": None}
     layers = [
         {"mark": {"type": "rule", "strokeWidth": 2}, "encoding": {**at, **bars}},
         {
@@ -133,11 +134,17 @@ def matrix(frame: pl.DataFrame) -> Spec:
     """A confusion matrix of `actual` by `predicted`, shaded by `share` and lettered with `text`."""
     classes = frame["actual"].n_unique()
     at = {
-        "x": {"field": "predicted", "type": "nominal", "sort": None, "title": "Predicted"},
+        "x": {
+            "field": "predicted",
+            "type": "nominal",
+            "sort": None,
+            "title": "Predicted",
+            "axis": {"labelAngle": -30},
+        },
         "y": {"field": "actual", "type": "nominal", "sort": None, "title": "Actual"},
     }
-    shade = {"field": "share", "type": "quantitative", "title": "Share of the actual class"}
-    shade_scale = {"domain": [0, 1], "range": ["#ffffff", PALETTE[-1]]}
+    shade = {"field": "share", "type": "quantitative", "legend": None}
+    shade_scale = {"domain": [0, 1], "range": ["#ffffff", PALETTE[-1]], "interpolate": "rgb"}
     layers = [
         {
             "mark": {"type": "rect", "tooltip": {"content": "data"}},
@@ -153,7 +160,8 @@ def matrix(frame: pl.DataFrame) -> Spec:
 def panels(specs: Mapping[str, Spec]) -> Spec:
     """Titled charts side by side; a single one stays a plain chart."""
     titled = [{**spec, "title": label(name)} for name, spec in specs.items()]
-    return titled[0] if len(titled) == 1 else {"concat": titled, "columns": 3}
+    apart = {"scale": {"color": "independent", "strokeDash": "independent"}}
+    return titled[0] if len(titled) == 1 else {"concat": titled, "columns": 3, "resolve": apart}
 
 
 def _colour(pens: Mapping[str, Pen]) -> Spec:

@@ -40,7 +40,7 @@ class Drawings:
 
     @cached_property
     def _histogram(self) -> pl.DataFrame:
-        return distribution.histogram(self.table)
+        return distribution.histogram(self.table, 20 if self.table.models[0].rows < 10_000 else 50)
 
     def roc(self, of: str) -> Spec:
         x, y = axis("False positive rate", UNIT), axis("Recall", UNIT)

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from polareval.analysis.levels import FEW_ROWS
-from polareval.analysis.segments import _gap as gap_among
+from polareval.analysis.segments import gap_among
 from polareval.engine.intervals import Estimate
 from polareval.report.study import MOST_PERIODS, Row, Study
 from polareval.report.style import count, number, percent, printable

@@ -64,7 +64,7 @@ def _baseline(study: Study, name: str) -> Iterator[Finding]:
         return
     # A model that is tuned to catch a rare class gives up accuracy on purpose, and is still of use.
     balanced = rows["balanced_accuracy"]
-    skilled = (balanced["lower"] or balanced["value"] or 0) > 1 / max(study.labelled, 1) + 1e-9
+    skilled = (balanced["lower" if study.table.z else "value"] or 0) > 1 / max(study.labelled, 1) + 1e-9
     code, verb = ("no_gain", "is") if gain["value"] <= 0 else ("uncertain_gain", "may be")
     severity: Severity = "critical" if code == "no_gain" and not skilled else "warning"
     claim = f"{'On accuracy, ' * skilled}{quoted(name)} {verb} no better than guessing the commonest class."

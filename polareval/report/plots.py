@@ -1,11 +1,10 @@
 """`ev.plot`: the report's charts as Altair objects that users can restyle."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable
 
 import altair as alt
 
-from polareval.analysis import calibration, folds, results, trend
+from polareval.analysis import calibration, results, trend
 from polareval.engine.registry import Name
 from polareval.errors import PolarevalError, unknown
 from polareval.inputs.table import Table
@@ -72,8 +71,7 @@ class Plots:
         """A metric and its interval in each fold."""
         drawings = self._all(metric)
         if drawings.study.folds is None:
-            folds.cv_summary(self._table)  # raises the error that says how to name the folds
-        assert drawings.study.folds is not None
+            raise PolarevalError("There are no folds to draw. Name their column with fold=.")
         return _chart(drawings.intervals(drawings.study.folds))
 
     def segments(self, metric: Name | None = None) -> Chart:
@@ -119,7 +117,11 @@ class Plots:
         return _chart(charts.panels(specs))
 
 
-def _chart(spec: Mapping[str, Any]) -> Chart:
-    kind = alt.ConcatChart if "concat" in spec else alt.LayerChart
-    chart: Chart = kind.from_dict(dict(spec), validate=False)
-    return chart
+def _chart(spec: Spec) -> Chart:
+    """Built part by part, because `from_dict` would give the layers none of a chart's methods."""
+    rest = {key: value for key, value in spec.items() if key not in ("concat", "layer")}
+    if "concat" in spec:
+        return alt.ConcatChart(concat=[_chart(part) for part in spec["concat"]], **rest)
+    return alt.LayerChart(
+        layer=[alt.Chart.from_dict(layer, validate=False) for layer in spec["layer"]], **rest
+    )

@@ -200,7 +200,7 @@ def folds(study: Study) -> Section | None:
         return None
     summary = first_of(fold_analysis.cv_summary(study.table, [study.group_metric]))
     values = {name: study.folds.filter(model=name)["value"].head(50).to_list() for name in summary}
-    rows = [
+    rows: list[Row] = [
         summary[n] | {"value": summary[n]["mean"], "each": values[n]} for n in study.names if n in summary
     ]
     return {"rows": rows, "scale": _scale(rows, *(row[end] for row in rows for end in ("min", "max")))}

@@ -229,14 +229,15 @@ class Study:
 
     @cached_property
     def weakness_metric(self) -> AnyMetric:
-        if self.named and self.named.name in _BLIND_TO_PREVALENCE:
+        leader = self.table.find(self.leader)
+        if self.named and self.named.name in _BLIND_TO_PREVALENCE and not obstacle(leader, self.named):
             return self.named
-        return registry.resolve("balanced_accuracy" if self.table.find(self.leader).decides else "roc_auc")
+        return registry.resolve("balanced_accuracy" if leader.decides else "roc_auc")
 
     @cached_property
     def weak(self) -> list[Row]:
         """The leader's weak segments, worst first."""
-        if not self.table.segments or obstacle(self.table.find(self.leader), self.weakness_metric):
+        if not self.table.segments:
             return []
         log.info("Searching the segments")
         return weakness.weak_segments(self.table.only(self.leader), self.weakness_metric).to_dicts()

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
+from polareval.engine.metric import Metric
 from polareval.engine.registry import direction
 from polareval.report.study import Study
-from polareval.report.style import number, span
+from polareval.report.style import cutoff, number, span
 from polareval.report.wording import Finding, Severity, chance, estimated, listed, quoted, sentence, spoken
 
 
@@ -25,6 +26,9 @@ def requirements(study: Study) -> Iterator[Finding]:
         if row["lower"] is not None and row["lower"] < rule.limit < row["upper"]:
             claim = f"{quoted(study.leader)} may miss {rule} on new data."
             evidence = f"Its {spoken(rule.metric)} is {estimated(row)}, an interval that holds the limit."
+            safe = study.best.get(study.leader, {}).get("threshold")
+            if safe is not None and isinstance(rule.metric, Metric):
+                evidence += f" Cutting at {cutoff(safe)} meets it with confidence."
             yield Finding("requirement_uncertain", "warning", study.leader, claim, evidence, "models")
 
 
