@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -25,6 +26,28 @@ def program():
         return shutil.which(name, path=path) or pytest.skip(f"needs the program {name}")
 
     return find
+
+
+@pytest.fixture(scope="session")
+def spark(program, tmp_path_factory):
+    """A local Spark on loopback. POLAREVAL_SPARK=local-cluster[2,1,1024] gives it separate executors."""
+    program("java")
+    os.environ |= {"SPARK_LOCAL_IP": "127.0.0.1", "PYSPARK_PYTHON": sys.executable}
+    from pyspark.sql import SparkSession
+
+    settings = {
+        "spark.master": os.environ.get("POLAREVAL_SPARK", "local[2]"),
+        "spark.driver.host": "127.0.0.1",
+        "spark.driver.bindAddress": "127.0.0.1",
+        "spark.ui.enabled": "false",
+        "spark.ui.showConsoleProgress": "false",
+        "spark.sql.session.timeZone": "UTC",
+        "spark.sql.shuffle.partitions": "2",
+        "spark.sql.warehouse.dir": str(tmp_path_factory.mktemp("warehouse")),
+    }
+    session = SparkSession.builder.config(map=settings).getOrCreate()
+    yield session
+    session.stop()
 
 
 def pytest_sessionfinish(session):

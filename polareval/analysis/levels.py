@@ -81,5 +81,5 @@ def _banded(key: pl.Expr, found: pl.DataFrame) -> tuple[pl.Expr, list[str]]:
 def _text(value: object, digits: int = 15) -> str:
     if isinstance(value, float):
         whole = abs(value) >= 10**digits and abs(value) < 1e15
-        return f"{value:.0f}" if whole else f"{value:.{digits}g}"
+        return f"{value:.0f}" if whole else f"{value + 0:.{digits}g}"
     return str(value).lower() if isinstance(value, bool) else str(value)

@@ -94,7 +94,7 @@ def gaps(
                         row | {"note": "; ".join(filter(None, ["fewer than two groups to compare", note]))}
                     )
                 else:
-                    rows.append(row | _gap(one.take(fit), groups[fit], z, clearest) | {"note": note})
+                    rows.append(row | gap_among(one.take(fit), groups[fit], z, clearest) | {"note": note})
     found = pl.DataFrame(rows, schema=_GAP_COLUMNS).fill_nan(None)
     return found.with_columns(pl.col("lower", "upper") * None) if table.confidence is None else found
 
@@ -110,7 +110,7 @@ def _large_enough(view: View, metric: AnyMetric, code: int | None, min_rows: int
 
 
 @quiet
-def _gap(found: Estimate, groups: Array, z: float, clearest: bool) -> dict[str, Any]:
+def gap_among(found: Estimate, groups: Array, z: float, clearest: bool) -> dict[str, Any]:
     order = found.value.argsort(kind="stable")
     lows, highs = (
         (order[side] for side in np.triu_indices(len(order), 1)) if clearest else (order[:1], order[-1:])

@@ -77,7 +77,8 @@ def effective_size(hits: Array, out_of: Array, hit_squares: Array, squares: Arra
     share = hits / out_of
     variance = (hit_squares * (1 - share) ** 2 + (squares - hit_squares) * share**2) / out_of**2
     linearised = share * (1 - share) / variance
-    return np.where(kish > _KISH_SLACK * linearised, linearised, kish)
+    overstated = (kish > _KISH_SLACK * linearised) & (share * (1 - share) > 1e-12)
+    return np.where(overstated, linearised, kish)
 
 
 @quiet

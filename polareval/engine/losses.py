@@ -37,7 +37,7 @@ def estimates(metrics: Sequence[ScoreMetric], view: View, z: float | None) -> li
             results.append(_ece(view, z)[0])
             continue
         total, cross, second = (view.dense(found, means[metric] + part) for part in "abc")
-        value, bounds = total / weight, None
+        value, bounds = (total / weight).clip(*metric.limits), None
         if z is not None and metric.kernel == "top":
             bounds = intervals.wilson(value, intervals.effective_size(total, weight, cross, square), z)
         elif z is not None:

@@ -32,8 +32,17 @@ def measure(view: View, metrics: Sequence[AnyMetric], z: float | None) -> list[E
         (means, losses.estimates(means, view, z) if means else []),
     ]
     for computed, estimates in found:
-        view.memo |= {(metric, z): estimate for metric, estimate in zip(computed, estimates, strict=True)}
+        for metric, estimate in zip(computed, estimates, strict=True):
+            if z is not None and not (isinstance(metric, Metric) and metric.interval == "none"):
+                estimate.noting(np.isnan(estimate.lower) & ~np.isnan(estimate.value), _too_few(metric))
+            view.memo[metric, z] = estimate
     return [view.memo[metric, z] for metric in metrics]
+
+
+def _too_few(metric: AnyMetric) -> str:
+    if isinstance(metric, Metric):
+        return "the formula has no interval at these counts"
+    return "an interval needs two rows of each class" if metric.ranks else "an interval needs two rows"
 
 
 def obstacle(model: Model, metric: AnyMetric) -> str | None:

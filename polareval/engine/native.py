@@ -8,7 +8,8 @@ import polars as pl
 from polareval.engine.metric import CELLS, Counts, Metric
 from polareval.engine.registry import REGISTRY
 from polareval.errors import PolarevalError, listing
-from polareval.inputs.labels import NOT_AVAILABLE, OBVIOUS, TRUTH, fold, spelling
+from polareval.inputs.cells import NA_WORDS
+from polareval.inputs.labels import OBVIOUS, TRUTH, fold, spelling
 
 _OBVIOUS = sorted({key for pair in OBVIOUS for key in pair})
 
@@ -45,7 +46,7 @@ class _Classes:
     def missing(self) -> pl.Expr:
         if self.numeric:
             return self.values.is_nan().fill_null(True) if self.dtype.is_float() else self.values.is_null()
-        return self.among(["", *sorted(NOT_AVAILABLE)]).fill_null(True)
+        return self.among(set(NA_WORDS) - {"none"}).fill_null(True)
 
     def strange(self) -> pl.Expr:
         """Whether it holds more than an obvious pair of classes."""

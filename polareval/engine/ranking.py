@@ -99,8 +99,6 @@ def _of_class(metrics: Sequence[ScoreMetric], view: View, code: int, z: float | 
             bounds = _bounds(metric, value, variance, size, z, enough)
         del influence
         estimate = _finished(metric, value, bounds, sweep.error)
-        if z is not None:
-            estimate.noting(~enough & ~np.isnan(value), "an interval needs two rows of each class")
         if metric.kernel == "auc":
             chance = np.sqrt((hits + misses + 1) / (12 * hits * misses))
             estimate.noting(

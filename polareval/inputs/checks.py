@@ -161,7 +161,8 @@ def _check_time(rows: Rows, roles: Roles) -> None:
         raise PolarevalError(f'every must be a period such as "1d", "1w" or "1mo", not "{roles.every}".')
     if rows.dtype(rows.column(roles.time)) not in (pl.Date, pl.Datetime):
         raise PolarevalError(
-            f'"{roles.time}" holds no dates, so it cannot be cut into periods of {roles.every}.'
+            f'"{roles.time}" holds no dates, so it cannot be cut into periods of {roles.every}. '
+            'If these are dates, give their form, such as date_format="%Y%m" (--date-format).'
         )
 
 

@@ -10,12 +10,12 @@ from typing import Any
 import polars as pl
 
 from polareval.errors import PolarevalError, listing
+from polareval.inputs.cells import NA_WORDS
 
 MOST_CLASSES = 50_000
 # Pairs of (negative, positive). True and false are the same labels as 1 and 0.
 OBVIOUS = (("0", "1"), ("-1", "1"), ("no", "yes"))
 TRUTH = {"true": "1", "false": "0"}
-NOT_AVAILABLE = {"na", "n/a", "nan", "null", "none", "#n/a", "<na>", "\\n"}
 _WHOLE = re.compile(r"\+?(-?(?:0|[1-9]\d*))\.0*|\+([1-9]\d*)")
 _NUMBER = re.compile(r"-?\d+(\.\d+)?(e[-+]?\d+)?|-?inf")
 
@@ -78,14 +78,17 @@ def find_classes(
     columns = [actual, *listed, *guessed.values()]
     keys = _keys(columns, exact_case or any(len({t.casefold() for t in c}) < len(c) for c in listed))
 
-    # "NA" is a missing label unless it can be one class of several, such as a region.
+    # "NA" is a missing value unless labels and answers both use it as one class of several, such as a region.
     named = {keys[text] for column in listed for text in column}
-    absent = (
-        {key for key in keys.values() if key.casefold() in NOT_AVAILABLE} - named - {fold(spelling(positive))}
+    absent = {key for key in keys.values() if key.casefold() in NA_WORDS} - named - {fold(spelling(positive))}
+    labelled, predicted = (
+        {keys[text] for text in actual},
+        {keys[text] for c in guessed.values() for text in c},
     )
-    rest = {keys[text] for text in actual} - absent
-    if _obvious(rest) or all(map(_NUMBER.fullmatch, rest)) or listed or (scored and len(rest) == 2):
-        keys = {text: key for text, key in keys.items() if key not in absent}
+    rest = labelled - absent
+    if not (_obvious(rest) or all(map(_is_number, rest)) or listed or (scored and len(rest) == 2)):
+        absent -= labelled if scored else (labelled & predicted) | {"none"}  # as in none, mild and severe
+    keys = {text: key for text, key in keys.items() if key not in absent}
 
     names: dict[str, str] = {}
     for column in columns:
@@ -200,7 +203,7 @@ def _keys(columns: Sequence[Collection[str]], exact_case: bool) -> dict[str, str
     """What each spelling is matched by. Letter case counts only where it tells classes apart."""
     letters = [text for text in columns[0] if len(text) == 1 and text.isalpha()]
     folded = {letter.casefold() for letter in letters}
-    by_letter = len(folded) < len(letters) and len({text.casefold() for text in columns[0]}) != 2
+    by_letter = len(folded) < len(letters) and folded not in ({"y", "n"}, {"t", "f"})
     return {
         text: text if exact_case or (by_letter and len(text) == 1) else fold(text)
         for column in columns

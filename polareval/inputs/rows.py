@@ -12,8 +12,9 @@ from polareval.inputs.sources import Kind, Source
 
 Query: TypeAlias = Callable[[pl.LazyFrame], pl.LazyFrame]
 
-# Below this many rows, starting the streaming engine costs more than it saves.
-_FEW_ROWS = 50_000
+# Streamed sums of floats differ in their last digit from run to run. Up to this many rows we sum in a
+# fixed order instead, which takes about four times as long.
+_FEW_ROWS = 500_000
 
 
 def merged(column: str) -> str:
@@ -45,6 +46,10 @@ class Rows:
         self.height: int | None = None
         self._open()
 
+    @property
+    def few(self) -> bool:
+        return self.height is not None and self.height <= _FEW_ROWS
+
     def column(self, column: Column) -> pl.Expr:
         """A user's column, by position: `pl.col` would take a name such as `^a.*$` for a pattern."""
         return pl.nth(list(self.kinds).index(column)) if isinstance(column, str) else column
@@ -73,14 +78,7 @@ class Rows:
 
     def add_up(self, query: Query, keys: Sequence[str] = ()) -> pl.DataFrame:
         """Run an aggregation whose parts merge (see `merged`) on `keys`, so it may run on any split."""
-        plan = query(self.lazy)
-        if self.height is None or self.height <= _FEW_ROWS:
-            return self.collect(plan)
-        # Streamed sums of floats differ in their last digits from run to run.
-        with explained():
-            schema = plan.collect_schema()
-        sums = (dtype for name, dtype in schema.items() if name not in keys and merged(name) == "sum")
-        return self.collect(plan, stream=not any(dtype.is_float() for dtype in sums))
+        return self.collect(query(self.lazy), stream=not self.few)
 
     def collect(self, plan: pl.LazyFrame, *, stream: bool = False) -> pl.DataFrame:
         with explained():

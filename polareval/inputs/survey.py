@@ -19,12 +19,18 @@ def totals(
     """Aggregate the chosen rows by the keys, after the step `then`."""
     names = {f"__{name}": name for name in keys}
 
+    # Even the in-memory engine streams a plain group-by. One aggregate that it cannot split prevents that.
+    in_order = {"__": pl.col(next(iter(names))).head(0)} if keys and rows.few else {}
+
     def query(frame: pl.LazyFrame) -> pl.LazyFrame:
         frame = chosen(frame, where, keys)
         frame = then(frame) if then else frame
-        return frame.group_by(*names).agg(**sums).rename(names) if keys else frame.select(**sums)
+        if not keys:
+            return frame.select(**sums)
+        return frame.group_by(*names).agg(**sums, **in_order).rename(names)
 
-    return rows.add_up(query, list(keys))
+    found = rows.add_up(query, list(keys))
+    return found.drop(in_order) if in_order else found
 
 
 def chosen(frame: pl.LazyFrame, where: pl.Expr, keys: Mapping[str, pl.Expr]) -> pl.LazyFrame:

@@ -1,0 +1,93 @@
+"""Levels, gaps and the search for weak segments."""
+
+import numpy as np
+import polars as pl
+import pytest
+from pytest import approx
+from sklearn.metrics import balanced_accuracy_score
+
+import polareval as pe
+from tests import tables
+from tests.tables import from_counts, only
+
+
+def population(weak, rows=20_000):
+    """Scores that tell nothing in the weak rows. Prevalence runs from 5% to 60% with the region."""
+    random = np.random.default_rng(0)
+    frame = pl.DataFrame(
+        {
+            "region": random.choice(["east", "north", "south", "west"], rows),
+            "plan": random.choice(["basic", "plus", "pro"], rows),
+            "age": random.integers(18, 88, rows),
+        }
+    )
+    y = (
+        random.random(rows)
+        < frame["region"].replace_strict({"east": 0.05, "north": 0.2, "south": 0.6, "west": 0.3}).to_numpy()
+    )
+    signal = np.where(frame.with_columns(weak=weak)["weak"].to_numpy(), 0.4, 2) * (y - 0.5)
+    return frame.with_columns(y=y, s=1 / (1 + np.exp(-signal - random.normal(size=rows))))
+
+
+def segmented(frame):
+    return pe.evaluate(frame, label="y", score="s", segments=["region", "plan", "age"])
+
+
+@pytest.mark.parametrize("name", ["balanced_accuracy", "roc_auc", "log_loss"])
+def test_a_weak_pair_comes_first_and_explains_its_parents(name):
+    frame = population((pl.col("region") == "west") & (pl.col("plan") == "basic"))
+    assert segmented(frame).weak_segments(name)["segment"].to_list() == ["region = west and plan = basic"]
+
+
+def test_a_weak_segment_is_set_against_the_rest_of_the_rows():
+    weak = (pl.col("region") == "west") & (pl.col("plan") == "basic")
+    frame = population(weak)
+    inside, outside = (
+        balanced_accuracy_score(part["y"], part["s"] >= 0.5)
+        for part in (frame.filter(weak), frame.filter(~weak))
+    )
+    found = only(segmented(frame).weak_segments())
+    assert (found["n"], found["value"], found["rest"]) == approx((frame.filter(weak).height, inside, outside))
+    assert segmented(frame).weak_segments(depth=1)["segment"][0] == "region = west"
+    assert "and" not in "".join(segmented(frame).weak_segments(min_rows=2000)["segment"])
+
+
+def test_differences_in_prevalence_alone_are_no_weakness():
+    assert segmented(population(pl.lit(False))).weak_segments().is_empty()
+
+
+def levels(column):
+    frame = tables.binary(0, len(column)).with_columns(x=pl.Series(column))
+    return pe.evaluate(frame, label="y", score="s", segments="x").segments("accuracy")
+
+
+def test_many_numbers_fall_into_bands_of_equal_size():
+    found = levels([*range(1, 201), None])
+    assert found["level"].to_list() == ["1 to 40", "41 to 80", "81 to 120", "121 to 160", "161 to 200", None]
+    assert found["n"].to_list() == [40] * 5 + [1]
+    assert found["note"].to_list() == [None] * 5 + ["small group: under 30 rows"]
+
+
+def test_rare_levels_are_pooled_only_where_there_are_many():
+    assert levels(["b"] * 40 + ["a"] * 35 + [f"id{i}" for i in range(50)]).select("level", "n").rows() == [
+        ("a", 35),
+        ("b", 40),
+        ("(other)", 50),
+    ]
+    assert levels([10, 2, 2, 10, 7])["level"].to_list() == ["2", "7", "10"]
+
+
+def test_gaps_give_the_extremes_and_leave_out_small_and_undefined_groups():
+    groups = {
+        "a": (30, 20, 10, 20),
+        "b": (30, 5, 10, 35),
+        "tiny": (1, 2, 0, 0),
+        "no negatives": (40, 0, 0, 0),
+    }
+    frame = pl.concat(from_counts(*cells).with_columns(g=pl.lit(name)) for name, cells in groups.items())
+    found = pe.evaluate(frame, label="y", prediction="p").gaps("g")
+    assert found["metric"].to_list() == ["selection_rate", "recall", "fpr", "precision"]
+    gap = only(found.filter(metric="fpr"))
+    assert (gap["lowest"], gap["highest"], gap["difference"], gap["ratio"]) == ("b", "a", 0.375, 0.25)
+    assert 0 < gap["lower"] < 0.375 < gap["upper"] and gap["p_adjusted"] < 0.01
+    assert gap["note"] == 'left out as small or undefined: "no negatives" and "tiny"'

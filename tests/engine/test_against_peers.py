@@ -1,0 +1,203 @@
+"""Every metric against scikit-learn and SciPy, on random grouped tables with ties."""
+
+import warnings
+from functools import partial
+
+import numpy as np
+import polars as pl
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pytest import approx
+from sklearn import metrics as sk
+from sklearn.calibration import calibration_curve
+
+import polareval as pe
+from polareval.engine import curve, sweep
+from polareval.engine.registry import REGISTRY
+from tests import tables
+
+NAN = {"zero_division": np.nan}
+
+
+def cell(actual, predicted):
+    return lambda y, p, **w: sk.confusion_matrix(y, p, labels=[0, 1], **w)[actual, predicted]
+
+
+def baseline(y, p, **w):
+    return max(sk.accuracy_score(y, np.full_like(y, label), **w) for label in set(y))
+
+
+def likelihood_ratio(y, p, predicted, **w):
+    rates = sk.confusion_matrix(y == 1, p == 1, labels=[False, True], normalize="true", **w)[:, predicted]
+    return rates[1] / rates[0]
+
+
+def ks(y, s, **w):
+    alarms, recall, _ = sk.roc_curve(y, s, **w)
+    return np.abs(recall - alarms).max()
+
+
+def ece(y, s, sample_weight):
+    place = np.minimum((s * 10 + 1e-9).astype(int), 9)
+    return np.abs(np.bincount(place, sample_weight * (y - s))).sum() / sample_weight.sum()
+
+
+FROM_PREDICTIONS = {
+    **{"tp": cell(1, 1), "fp": cell(0, 1), "fn": cell(1, 0), "tn": cell(0, 0)},
+    "accuracy": sk.accuracy_score,
+    "precision": partial(sk.precision_score, **NAN),
+    "recall": partial(sk.recall_score, **NAN),
+    "specificity": partial(sk.recall_score, pos_label=0, **NAN),
+    "npv": partial(sk.precision_score, pos_label=0, **NAN),
+    "fpr": lambda y, p, **w: 1 - sk.recall_score(y, p, pos_label=0, **NAN, **w),
+    "fnr": lambda y, p, **w: 1 - sk.recall_score(y, p, **NAN, **w),
+    **{f"f{beta}": partial(sk.fbeta_score, beta=beta, **NAN) for beta in (1, 2, 0.5, 3.5)},
+    "balanced_accuracy": sk.balanced_accuracy_score,
+    "mcc": lambda y, p, **w: sk.matthews_corrcoef(y, p, **w) if len(set(p)) > 1 else np.nan,
+    "kappa": sk.cohen_kappa_score,
+    "youden": partial(sk.balanced_accuracy_score, adjusted=True),
+    "lr_positive": partial(likelihood_ratio, predicted=1),
+    "lr_negative": partial(likelihood_ratio, predicted=0),
+    "prevalence": lambda y, p, sample_weight: np.average(y, weights=sample_weight),
+    "selection_rate": lambda y, p, sample_weight: np.average(p, weights=sample_weight),
+    "baseline_accuracy": baseline,
+    "accuracy_gain": lambda y, p, **w: sk.accuracy_score(y, p, **w) - baseline(y, p, **w),
+}
+FROM_SCORES = {
+    "roc_auc": sk.roc_auc_score,
+    "roc_auc_ovo": sk.roc_auc_score,
+    "gini": lambda y, s, **w: 2 * sk.roc_auc_score(y, s, **w) - 1,
+    "average_precision": sk.average_precision_score,
+    "ks": ks,
+    "brier": sk.brier_score_loss,
+    "log_loss": sk.log_loss,
+    "ece": ece,
+}
+
+
+def same(found, expected):
+    return found is None if np.isnan(expected) else found == approx(expected, abs=1e-10)
+
+
+@pytest.fixture(autouse=True)
+def _quiet_peers():
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="sklearn|tests")
+        yield
+
+
+def test_every_registered_metric_has_a_peer():
+    assert REGISTRY.keys() <= FROM_PREDICTIONS.keys() | FROM_SCORES.keys()
+
+
+@given(tables.seeds, st.booleans())
+def test_binary_metrics(seed, weighted):
+    frame = tables.binary(seed)
+    ev = pe.evaluate(frame, label="y", score="s", weight="w" if weighted else None)
+    for row in ev.table([*FROM_PREDICTIONS, *FROM_SCORES], by="g").to_dicts():
+        y, s, w = (column.to_numpy() for column in frame.filter(g=row["g"]).select("y", "s", "w"))
+        assert row["n"] == len(y)
+        if len(set(y)) == 1:
+            assert (
+                row["roc_auc"] is row["ks"] is row["mcc"] is row["youden"] is row["balanced_accuracy"] is None
+            )
+            continue
+        for peers, answer in ((FROM_PREDICTIONS, (s >= 0.5).astype(int)), (FROM_SCORES, s)):
+            for name, peer in peers.items():
+                assert same(row[name], peer(y, answer, sample_weight=w if weighted else np.ones(len(y)))), (
+                    name
+                )
+
+
+@settings(max_examples=15)
+@given(tables.seeds, st.booleans())
+def test_multiclass_metrics(seed, weighted):
+    frame = tables.multiclass(seed)
+    ev = pe.evaluate(frame, label="y", probabilities=tables.PROBABILITIES, weight="w" if weighted else None)
+    for (group,), part in frame.group_by("g"):
+        y, soft = part["y"].to_numpy(), part.select(tables.PROBABILITIES.values()).to_numpy()
+        p, w = (
+            np.array(tables.CLASSES)[soft.argmax(1)],
+            {"sample_weight": part["w"].to_numpy() if weighted else None},
+        )
+        labelled = {"labels": tables.CLASSES, **w}
+        expected = {
+            "accuracy": sk.accuracy_score(y, p, **w),
+            "balanced_accuracy": sk.balanced_accuracy_score(y, p, **w),
+            "baseline_accuracy": baseline(y, p, **w),
+            "log_loss": sk.log_loss(y, soft, **labelled),
+            "brier": sk.brier_score_loss(y, soft, **labelled),
+            "top2_accuracy": sk.top_k_accuracy_score(y, soft, k=2, **labelled),
+        }
+        for kind in ("macro", "weighted", "micro"):
+            rates = sk.precision_recall_fscore_support(y, p, average=kind, zero_division=0, **w)
+            expected |= dict(zip([f"precision_{kind}", f"recall_{kind}", f"f1_{kind}"], rates, strict=False))
+            if len(set(y)) == 4:
+                hot = y[:, None] == np.array(tables.CLASSES)
+                expected[f"roc_auc_{kind}"] = sk.roc_auc_score(hot, soft, average=kind, **w)
+                expected[f"average_precision_{kind}"] = sk.average_precision_score(
+                    hot, soft, average=kind, **w
+                )
+        if len(set(y)) == 4:
+            expected |= {"mcc": sk.matthews_corrcoef(y, p, **w), "kappa": sk.cohen_kappa_score(y, p, **w)}
+            if not weighted:
+                expected["roc_auc_ovo"] = sk.roc_auc_score(y, soft, multi_class="ovo")
+        found = tables.only(ev.table(list(expected), by="g").filter(g=group))
+        assert {name: found[name] for name in expected} == approx(expected, abs=1e-10)
+
+
+@given(tables.seeds, st.booleans(), st.sampled_from([3, 7, 1000]))
+def test_curves_in_blocks_of_any_size(seed, weighted, block):
+    frame = tables.binary(seed)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(curve, "_BLOCK", block)
+        found = pe.evaluate(frame, label="y", score="s", weight="w" if weighted else None).curve(by="g")
+    assert found["g"].is_sorted()
+    for (group,), part in frame.group_by("g"):
+        weights = part["w"] if weighted else None
+        alarms, recall, thresholds = sk.roc_curve(
+            part["y"], part["s"], sample_weight=weights, drop_intermediate=False
+        )
+        ours = found.filter(g=group).select("fpr", "recall", "threshold").to_numpy().T
+        np.testing.assert_allclose(ours, [alarms, recall, thresholds], atol=1e-12)
+
+
+@pytest.mark.parametrize("dtype", [pl.Float32, pl.Float64])
+@pytest.mark.parametrize("weight", [None, "w"])
+def test_tables_long_enough_for_threads_and_streaming(dtype, weight):
+    random = np.random.default_rng(0)
+    frame = tables.binary(0, 20 * sweep._LONG).with_columns(
+        s=(pl.col("y") + pl.Series(random.normal(size=20 * sweep._LONG))).cast(dtype)
+    )
+    ev = pe.evaluate(frame, label="y", score="s", weight=weight)
+    for found, part in ((ev.table(), frame), (ev.table(by="g")[0], frame.filter(g="x"))):
+        given = {"y_true": part["y"], "y_score": part["s"], "sample_weight": weight and part[weight]}
+        assert found["roc_auc"][0] == approx(sk.roc_auc_score(**given), abs=1e-10)
+        assert found["average_precision"][0] == approx(sk.average_precision_score(**given), abs=1e-10)
+    assert ev.curve().height == frame["s"].n_unique() + 1
+
+
+def test_calibration_bins():
+    frame = tables.binary(3, 500).with_columns(
+        s=pl.col("s") * 0.999 + 0.0001
+    )  # off the edges, which peers close differently
+    observed, mean = calibration_curve(frame["y"], frame["s"], n_bins=5)
+    found = pe.evaluate(frame, label="y", score="s").calibration(5)
+    np.testing.assert_allclose(found.select("observed", "mean_score").to_numpy().T, [observed, mean])
+
+
+def test_a_thousand_classes():
+    random = np.random.default_rng(0)
+    y = np.tile(np.arange(1000), 3)
+    odds = random.random((3000, 1000)) + 0.9 * (y[:, None] == np.arange(1000))
+    soft = odds / odds.sum(1)[:, None]
+    frame = pl.DataFrame(soft)
+    ev = pe.evaluate(frame.with_columns(y=y), label="y", probabilities=dict(enumerate(frame.columns)))
+    expected = {
+        "f1_macro": sk.f1_score(y, soft.argmax(1), average="macro"),
+        "top5_accuracy": sk.top_k_accuracy_score(y, soft, k=5),
+        "log_loss": sk.log_loss(y, soft),
+    }
+    assert tables.values(ev, list(expected)) == approx(expected)
+    assert ev.confusion().height == 10**6

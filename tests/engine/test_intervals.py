@@ -1,0 +1,165 @@
+"""Intervals against statsmodels, and against variances worked out the slow way."""
+
+import numpy as np
+import polars as pl
+import pytest
+from pytest import approx
+from scipy import special, stats
+from statsmodels.stats.multitest import multipletests
+from statsmodels.stats.proportion import confint_proportions_2indep, proportion_confint
+
+import polareval as pe
+from polareval.engine import significance
+from polareval.engine.pairing import paired
+from polareval.engine.registry import resolve
+from tests import tables
+from tests.tables import from_counts, only
+
+Z = stats.norm.ppf(0.975)
+
+
+def bounds(ev, name):
+    found = only(ev.metrics(name))
+    return found["lower"], found["upper"]
+
+
+def counted(*cells, **roles):
+    return pe.evaluate(from_counts(*cells), label="y", prediction="p", **roles)
+
+
+@pytest.mark.parametrize("confidence", [0.8, 0.95])
+def test_proportions_take_wilsons_interval(confidence):
+    ev = counted(12, 0, 5, 20, confidence=confidence)
+    for name, (hits, rows) in {
+        "recall": (12, 17),
+        "precision": (12, 12),
+        "fpr": (0, 20),
+        "accuracy": (32, 37),
+    }.items():
+        assert bounds(ev, name) == approx(proportion_confint(hits, rows, 1 - confidence, "wilson"))
+
+
+def test_likelihood_ratios_take_the_log_method():
+    expected = confint_proportions_2indep(55, 60, 25, 40, method="log", compare="ratio")
+    assert bounds(counted(55, 25, 5, 15), "lr_positive") == approx(expected)
+
+
+def test_an_infinite_ratio_has_a_finite_lower_bound():
+    lower, upper = bounds(counted(5, 0, 15, 80), "lr_positive")
+    assert 1 < lower < upper == np.inf
+
+
+def test_the_general_method_gives_newcombes_interval_for_a_difference_of_rates():
+    own = pe.Metric("gap", lambda c: c.tp / (c.tp + c.fn) - c.fp / (c.fp + c.tn))
+    assert bounds(counted(9, 3, 1, 7), own) == approx(
+        confint_proportions_2indep(9, 10, 3, 10, method="newcomb")
+    )
+
+
+def test_a_perfect_small_table_still_leaves_doubt():
+    ev = counted(5, 0, 0, 5)
+    assert all(bounds(ev, name)[0] < 0.8 for name in ("f1", "mcc", "kappa", "f1_macro"))
+
+
+def test_weights_enter_by_kishs_effective_size():
+    frame = tables.binary(0, 400)
+    positives = frame.filter(y=1)
+    size = positives["w"].sum() ** 2 / (positives["w"] ** 2).sum()
+    ev = pe.evaluate(frame, label="y", score="s", weight="w")
+    assert bounds(ev, "recall") == approx(
+        proportion_confint(ev.value("recall") * size, size, method="wilson")
+    )
+
+
+def test_downsampled_negatives_do_not_make_precision_look_certain():
+    """Ten false positives of weight 100 leave the odds of precision in doubt by a factor of about 1.86."""
+    frame = from_counts(10_000, 10, 0, 500).with_columns(w=100 - 99 * pl.col("y"))
+    lower, upper = bounds(pe.evaluate(frame, label="y", prediction="p", weight="w"), "precision")
+    assert special.logit(upper) - special.logit(lower) == approx(
+        2 * Z * np.sqrt(1 / 10_000 + 1 / 10), rel=0.05
+    )
+
+
+def placements(frame, score):
+    wins = (
+        np.sign(frame.filter(y=1)[score].to_numpy()[:, None] - frame.filter(y=0)[score].to_numpy()) / 2 + 0.5
+    )
+    return wins.mean(1), wins.mean(0)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_auc_takes_delongs_variance_on_the_logit_scale(seed):
+    frame = tables.binary(seed, 90)
+    hits, misses = placements(frame, "s")
+    auc, error = hits.mean(), np.hypot(stats.sem(hits), stats.sem(misses))
+    expected = special.expit(special.logit(auc) + np.array([-Z, Z]) * error / (auc * (1 - auc)))
+    assert bounds(pe.evaluate(frame, label="y", score="s"), "roc_auc") == approx(expected)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_aucs_are_compared_by_paired_delong(seed):
+    frame = tables.binary(seed, 90)
+    hits, misses = (t - s for s, t in zip(placements(frame, "s"), placements(frame, "t"), strict=True))
+    gap, error = hits.mean(), np.hypot(stats.sem(hits), stats.sem(misses))
+    found = only(pe.evaluate(frame, label="y", score=["s", "t"]).compare("roc_auc"))
+    expected = gap, gap - Z * error, 2 * stats.norm.sf(abs(gap) / error)
+    assert (found["difference"], found["lower"], found["p_value"]) == approx(expected)
+
+
+def test_a_perfect_auc_takes_wilsons_interval_on_the_smaller_class():
+    ev = pe.evaluate(pl.DataFrame({"y": [0] * 9 + [1] * 4, "s": range(13)}), label="y", score="s")
+    assert bounds(ev, "roc_auc") == approx(proportion_confint(4, 4, method="wilson"))
+
+
+SECOND = {name: f"q_{name}" for name in tables.CLASSES}
+
+
+@pytest.mark.parametrize(
+    ("make", "roles", "names"),
+    [
+        (
+            tables.binary,
+            {"score": ["s", "t"]},
+            ["f1", "mcc", "npv", "accuracy_gain", "average_precision", "ks", "brier", "ece"],
+        ),
+        (
+            tables.multiclass,
+            {"probabilities": {"p": tables.PROBABILITIES, "q": SECOND}},
+            [
+                "f1_macro",
+                "precision_weighted",
+                "kappa",
+                "roc_auc_weighted",
+                "roc_auc_micro",
+                "average_precision_macro",
+                "log_loss",
+            ],
+        ),
+    ],
+)
+def test_paired_variances_match_a_nudge_to_each_rows_weight(make, roles, names):
+    frame = make(5, 40)
+
+    def gaps(weights):
+        found = pe.evaluate(frame.with_columns(w=weights), label="y", weight="w", **roles).table(names)
+        return np.subtract(*found.select(names).to_numpy())
+
+    weights = frame["w"].to_numpy()
+    start = gaps(weights)
+    pulls = np.array([(gaps(weights * (1 + 1e-6 * unit)) - start) / 1e-6 for unit in np.eye(len(weights))])
+    table = pe.evaluate(frame, label="y", weight="w", **roles).checked
+    size = weights.sum() ** 2 / (weights**2).sum()
+    for name, pull in zip(names, pulls.T, strict=True):
+        variance, _ = paired(table, *table.models).variance(resolve(name))
+        slack = 0.1 if name == "ks" else 1e-3  # its n / (n - 1) is taken within each class
+        assert variance == approx((pull**2).sum() * size / (size - 1), rel=slack), name
+
+
+@pytest.mark.parametrize(
+    ("adjust", "method"), [(significance.holm, "holm"), (significance.benjamini_hochberg, "fdr_bh")]
+)
+def test_adjustments_pass_over_undefined_tests(adjust, method):
+    p_values = np.random.default_rng(0).random(12) ** 3
+    found = adjust(np.insert(p_values, 3, np.nan))
+    assert np.isnan(found[3])
+    assert np.delete(found, 3) == approx(multipletests(p_values, method=method)[1])

@@ -1,0 +1,87 @@
+"""`pe.cross_validate` with real estimators."""
+
+import numpy as np
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+from pytest import approx
+from sklearn.compose import make_column_transformer
+from sklearn.feature_selection import SelectKBest
+from sklearn.linear_model import LogisticRegression, RidgeClassifier
+from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import GroupKFold, KFold, RepeatedStratifiedKFold, cross_val_predict
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
+from sklearn.tree import ExtraTreeClassifier
+
+import polareval as pe
+from tests import tables
+from tests.tables import only
+
+FRAME = tables.binary(0, 300)
+
+
+def validate(estimator, data=FRAME, features=("s", "t"), **options):
+    return pe.cross_validate({"m": estimator}, data, label="y", features=features, **options)
+
+
+def test_pipelines_are_refitted_so_that_selection_cannot_leak():
+    noise = pl.DataFrame(np.random.default_rng(0).normal(size=(100, 500)))
+    pipeline = make_pipeline(SelectKBest(k=10), LogisticRegression())
+    ev = validate(pipeline, noise.with_columns(y=np.arange(100) % 2), noise.columns)
+    assert ev.value("roc_auc") < 0.65
+    assert not hasattr(pipeline[-1], "coef_")
+
+
+@pytest.mark.parametrize("estimator", [LogisticRegression(), RidgeClassifier()])
+def test_scores_point_at_the_named_positive_class(estimator):
+    words = FRAME.with_columns(pl.col("y").replace_strict({1: "bad", 0: "good"}))
+    ev = validate(estimator, words, positive="bad", cv=GroupKFold(4), groups="k", segments="g")
+    scores = cross_val_predict(
+        estimator,
+        FRAME["s", "t"],
+        FRAME["y"],
+        cv=GroupKFold(4),
+        groups=FRAME["k"],
+        method="decision_function",
+    )
+    assert ev.value("roc_auc") == approx(roc_auc_score(FRAME["y"], scores))
+    assert ev.segments("f1")["level"].to_list() == ["x", "y", "z"]
+
+
+@pytest.mark.parametrize("data", [FRAME, FRAME.to_pandas()])
+def test_pipelines_can_pick_columns_by_name(data):
+    pipeline = make_pipeline(
+        make_column_transformer((OneHotEncoder(), ["g"]), remainder="passthrough"), LogisticRegression()
+    )
+    assert validate(pipeline, data, ["s", "g"]).value("roc_auc") > 0.7
+
+
+def test_the_seed_fixes_the_folds_and_the_estimators(capsys):
+    first, second = (validate(ExtraTreeClassifier(), progress=True).metrics() for _ in range(2))
+    assert_frame_equal(first, second)
+    assert "Fitting m: fold 5 of 5" in capsys.readouterr().err
+
+
+def test_repeating_the_folds_does_not_narrow_the_intervals():
+    def width(cv):
+        found = validate(LogisticRegression(), cv=cv).metrics(["accuracy", "f1", "roc_auc", "brier"])
+        return (found["upper"] - found["lower"]).to_list()
+
+    assert width(RepeatedStratifiedKFold(n_repeats=4, random_state=0)) == approx(width(5), rel=0.08)
+
+
+def test_a_class_that_a_fold_never_saw_gets_no_probability():
+    frame = pl.DataFrame({"y": ["a", "b", "c"] + ["b", "c"] * 9, "x": [5, 0, 1] + [0, 1] * 9})
+    found = validate(LogisticRegression(), frame, ["x"], cv=KFold(3)).per_class()
+    assert found["recall"].to_list() == [0, 1, 1]
+
+
+def test_a_label_among_the_features_is_refused():
+    with pytest.raises(pe.PolarevalError, match="among the features"):
+        validate(LogisticRegression(), features=["s", "y"])
+
+
+def test_a_label_may_be_an_expression():
+    ev = pe.cross_validate({"m": LogisticRegression()}, FRAME, label=pl.col("k") > 1, features=["w"])
+    assert only(ev.metrics("tp"))["positives"] == (FRAME["k"] > 1).sum()
