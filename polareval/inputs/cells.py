@@ -166,6 +166,8 @@ def _text(cell: pl.Expr) -> Reading:
     def tidy(cells: pl.Series) -> pl.Series:
         """Strip padding, compose accents, unify line ends. It is much quicker on the distinct cells alone."""
         written = cells.unique()
+        if len(written) <= _MOST_LEVELS and levels.issuperset(written.drop_nulls().to_list()):
+            return cells
         meant = written.str.strip_chars(_PADDING).str.normalize("NFC").str.replace_all("\r\n?", "\n")
         meant = meant.replace("", None)
         if len(levels) <= _MOST_LEVELS:

@@ -26,6 +26,7 @@ SEPARATORS = ",;\t| "
 _FILLER = r'^(?:[\s,;|"\x00\x1a]*|[-+|:,;"\s]*---[-+|:,;"\s]*|\s*\(\d+ rows?(?: affected)?\)\s*|```\w*\s*)$'
 _IS_FILLER = re.compile(_FILLER).match
 _MOST_SKIPPED = 100_000
+_TAIL_BYTES = 4096
 
 Record = tuple[int, int, list[str]]  # first line, last line, cells
 
@@ -56,14 +57,19 @@ class Delimited(TextTable):
         self._header_marks = "".join(lines[: self._header_end]).count(self._separator)
         self._path, self._skipped_lines, self._skipped_rows = file.path, self._header_end, list[int]()
         self._inspected = False
-        with file.path.open("rb") as raw:
-            raw.seek(max(size - HEAD_BYTES // 64, 0))
-            last = [line for line in raw.read().decode(errors="replace").splitlines() if not _IS_FILLER(line)]
-        for _, _, cells in _records(last[-1:], self._separator):
-            refuse_totals(cells[: len(self.columns) - (self.columns[-1] == "")], self.sample, file.name)
+        refuse_totals(self._last_row(size), self.sample, file.name)
         # Polars takes a quote after padding for a letter.
         if re.search(rf'(?m)(^|[{self._separator}]) +"', body):
             self._rewrite()
+
+    def _last_row(self, size: int) -> list[str]:
+        with self.file.path.open("rb") as stream:
+            stream.seek(max(size - _TAIL_BYTES, 0))
+            lines = [
+                line for line in stream.read().decode(errors="replace").splitlines() if not _IS_FILLER(line)
+            ]
+        cells = [cell for record in _records(lines[-1:], self._separator) for cell in record[2]]
+        return cells if self.columns[-1] else cells[:-1]
 
     def text(self, positions: Mapping[str, int]) -> pl.LazyFrame:
         return self.cells(positions, {})
@@ -106,18 +112,10 @@ class Delimited(TextTable):
         regular = line.str.contains(rf"^{cell}(?:{mark}{cell}){{{len(self.columns) - 1}}}$")
         lines = pl.scan_lines(self._path, glob=False).slice(self._header_end).with_row_index("row")
         header = line == self._separator.join(self._header)
-        odd = (
-            lines.filter(filler | header | ~regular)
-            .select(
-                "row",
-                harmless=(
-                    filler
-                    & (line.str.count_matches(mark) < len(self.columns))
-                    & (regular | ~line.str.contains('"'))
-                ),
-            )
-            .head(_MOST_SKIPPED)
-        )
+        # Polars makes one row of such a filler line, which can then be skipped by its number.
+        narrow = line.str.count_matches(mark) < len(self.columns)
+        harmless = filler & narrow & (regular | ~line.str.contains('"'))
+        odd = lines.filter(filler | header | ~regular).select("row", harmless=harmless).head(_MOST_SKIPPED)
         try:
             found = odd.collect()
         except pl.exceptions.ComputeError:  # not UTF-8, or too wide for a pattern

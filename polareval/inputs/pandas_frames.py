@@ -22,7 +22,7 @@ def from_pandas(column: Any) -> pl.Series:
     dtype = column.dtype
     if isinstance(dtype, pd.CategoricalDtype):
         levels = from_pandas(dtype.categories.to_series())
-        if levels.dtype == pl.String and levels.is_unique().all():
+        if dtype.ordered and levels.dtype == pl.String and levels.is_unique().all():
             levels = levels.cast(pl.Enum(levels))  # keeps the order of bands such as those of pd.cut
         return levels.gather(pl.Series(column.cat.codes.to_numpy()).cast(pl.Int64).replace(-1, None))
     if isinstance(dtype, pd.PeriodDtype):

@@ -9,6 +9,7 @@ import tempfile
 import threading
 from datetime import date
 from decimal import Decimal
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -135,8 +136,8 @@ PANDAS = {
 @pytest.mark.parametrize("pyarrow", [True, False])
 @pytest.mark.parametrize(("values", "expected"), PANDAS.values(), ids=PANDAS)
 def test_pandas_columns_keep_their_values(monkeypatch, values, expected, pyarrow):
-    monkeypatch.setattr("polars._utils.construction.other._PYARROW_AVAILABLE", pyarrow, raising=False)
-    monkeypatch.setattr("polars._utils.construction.dataframe._PYARROW_AVAILABLE", pyarrow)
+    if not pyarrow:
+        monkeypatch.setattr(pl, "from_pandas", Mock(side_effect=ImportError("pyarrow is required")))
     frame = pd.DataFrame({"x": values, "unused": [object(), object()]})
     assert read(frame, {"x": "key"})["x"].to_list() == expected
 
