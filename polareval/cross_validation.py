@@ -97,7 +97,7 @@ def cross_validate(
         "__one": np.ones(len(tested)),
         fold: np.repeat(np.arange(1, len(splits) + 1), [len(test) for _, test in splits]),
     }
-    predictions, scores, probabilities = {}, {}, {}
+    predictions, scores, probabilities = dict[str, str](), dict[str, str](), {}
     for i, (name, (predicted, soft)) in enumerate(answers.items()):
         assert predicted is not None
         columns[predictions.setdefault(name, f"__prediction{i}")] = classes[predicted]

@@ -107,7 +107,7 @@ def test_many_classes_in_long_form(samples):
         ("metrics --score bosting", 'Did you mean "boosting"?'),
         ("metrics --score boosting --metric recal", 'Did you mean "recall"?'),
         ("metrics --score boosting --metric auc", 'Did you mean "roc_auc"?'),
-        ("metrics --score boosting --threshold high", "not a valid float"),
+        ("metrics --score boosting --threshold high", "is not a number"),
         ("metrics --probability boosting", "CLASS=COLUMN"),
         ("metrics", "nothing to judge"),
         ("report --score boosting -o report.docx", ".html"),

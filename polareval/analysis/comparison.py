@@ -75,14 +75,11 @@ def _contrast(table: Table, metric: AnyMetric, model: Model, base: Model) -> dic
     first, second = (measure(view, [metric], None)[0].value[0] for view in views)
     gap = float(first) - float(second)
     if not math.isfinite(gap):
-        reason = obstacle(model, metric) or obstacle(base, metric) or metric.undefined
-        why = (
-            "the models share no rows"
-            if pair and not n
-            else "a value is infinite"
-            if first + second == math.inf
-            else reason
-        )
+        why = obstacle(model, metric) or obstacle(base, metric) or metric.undefined
+        if not n:
+            why = "the models share no rows"
+        elif math.isinf(first) or math.isinf(second):
+            why = "a value is infinite"
         return {"difference": gap, "n": n, "method": f"undefined: {why}"}
 
     found = _on_same_rows(pair, metric, gap, table.confidence or 0.95, z) if pair else None
@@ -96,6 +93,8 @@ def _contrast(table: Table, metric: AnyMetric, model: Model, base: Model) -> dic
             "method": "unpaired: "
             + ("the rows show too little variation to pair" if pair else "give id= to pair rows"),
         }
+    if pair and metric is registry.REGISTRY["accuracy"]:
+        found |= {"p_value": significance.mcnemar(*pair.discordant()), "method": "paired, exact McNemar"}
     if pair and pair.unmatched:
         found["method"] += f"; {pair.unmatched:,} unmatched rows left out"
     if table.approximate and isinstance(metric, ScoreMetric) and metric.ranks:
@@ -107,7 +106,7 @@ def _on_same_rows(
     pair: Pair, metric: AnyMetric, gap: float, confidence: float, z: float
 ) -> dict[str, Any] | None:
     delong = isinstance(metric, ScoreMetric) and metric.kernel == "auc" and metric.average is None
-    if delong and pair.first.tally.class_sizes[0, pair.first.table.reported[0]] <= 1:
+    if delong and np.isnan(measure(pair.first, [metric], z)[0].lower[0]):  # too few rows of a class
         return None
     variance, freedom = pair.variance(metric)
     error = math.sqrt(variance) if variance > 1e-20 * max(1, gap * gap) else 0
@@ -117,12 +116,10 @@ def _on_same_rows(
     if not error:  # the models agree on every row that counts
         half, p_value = 0.0, 1.0
     elif delong:
-        half, p_value = z * error, 2 * significance.normal_tail(np.array(abs(gap) / error))[()]
+        half, p_value = z * error, 2 * float(significance.normal_tail(np.array(abs(gap) / error)))
     else:
         half = float(significance.student_quantile(confidence, freedom)) * error
         p_value = significance.student(gap / error, freedom)
-    if metric is registry.REGISTRY["accuracy"]:
-        method, p_value = "paired, exact McNemar", significance.mcnemar(*pair.discordant())
     span = metric.limits[1] - metric.limits[0]
     return {
         "lower": max(gap - half, -span),

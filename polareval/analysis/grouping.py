@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import polars as pl
@@ -27,7 +27,7 @@ class Grouping:
     def views(self) -> list[View]:
         return [view_of(self.table, model, self.keys, self.identity) for model in self.table.models]
 
-    def frame(self, view: View, groups: Array, columns: Mapping[str, Array | pl.Series]) -> pl.DataFrame:
+    def frame(self, view: View, groups: Array, columns: Mapping[str, Any]) -> pl.DataFrame:
         """A result of `model`, the keys of these group numbers, and the columns, with null for NaN."""
         keys = [
             key.gather(groups).alias(name)
@@ -38,7 +38,7 @@ class Grouping:
 
     def titles(self, columns: Mapping[str, object] | Sequence[str]) -> list[str]:
         """The names that the keys take beside these result columns."""
-        taken, titles = {"model", *columns}, []
+        taken, titles = {"model", *columns}, list[str]()
         for name in self.names:
             while name in taken or (name in self.names and self.names[len(titles)] != name):
                 name += "_group"

@@ -58,9 +58,9 @@ def _coded(table: Table, key: pl.Expr) -> tuple[pl.Expr, list[str]]:
         common = found.filter(pl.col("n") >= FEW_ROWS, largest <= _MOST_LEVELS)
         kept = common if common.height < found.height - 1 else found
     names = [_text(value) for value in kept["value"]]
-    places = pl.Series(range(len(names)), dtype=pl.UInt16)
-    code = key.replace_strict(kept["value"], places, default=len(names)) if names else pl.lit(0)
-    return pl.when(key.is_not_null()).then(code), [*names, POOLED]
+    places = pl.Series([*range(len(names)), None], dtype=pl.UInt16)
+    values, pooled = kept["value"].extend_constant(None, 1), pl.lit(len(names), pl.UInt16)
+    return key.replace_strict(values, places, default=pooled, return_dtype=pl.UInt16), [*names, POOLED]
 
 
 def _banded(key: pl.Expr, found: pl.DataFrame) -> tuple[pl.Expr, list[str]]:

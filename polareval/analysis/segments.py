@@ -77,9 +77,7 @@ def gaps(
         for metric, estimate in zip(wanted, measure(view, wanted, z), strict=True):
             codes = table.reported if metric.per_class else [None]
             for i, code in enumerate(codes):
-                one = Estimate(
-                    *(part[i :: len(codes)] for part in (estimate.value, estimate.lower, estimate.upper))
-                )
+                one = estimate.take(np.arange(i, len(estimate.value), len(codes)))
                 fit = ~np.isnan(one.value) & _large_enough(view, metric, code, min_rows)
                 note = f"left out as small or undefined: {listing(groups[~fit])}" if not fit.all() else None
                 name = None if code is None else table.classes[code]

@@ -21,25 +21,32 @@ def pairs(values: tuple[str, ...], form: str) -> dict[str, str]:
     return found
 
 
+def number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise click.BadParameter(f'"{text}" is not a number.') from None
+
+
 def _probabilities(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> dict[str, str] | None:
     return pairs(values, "CLASS=COLUMN") or None
 
 
 def _threshold(
-    ctx: click.Context, option: click.Parameter, values: tuple[str, ...]
+    _: click.Context, __: click.Parameter, values: tuple[str, ...]
 ) -> float | dict[str, float] | None:
     if len(values) == 1 and "=" not in values[0]:
-        return click.FLOAT.convert(values[0], option, ctx)
+        return number(values[0])
     named = pairs(values, "MODEL=NUMBER")
-    return {name: click.FLOAT.convert(value, option, ctx) for name, value in named.items()} or None
+    return {name: number(value) for name, value in named.items()} or None
 
 
 def _several(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> list[str] | None:
     return list(values) or None
 
 
-def _confidence(ctx: click.Context, option: click.Parameter, value: str) -> float | None:
-    return None if value.lower() == "none" else click.FLOAT.convert(value, option, ctx)
+def _confidence(_: click.Context, __: click.Parameter, value: str) -> float | None:
+    return None if value.lower() == "none" else number(value)
 
 
 def _column(*names: str, help: str, **settings: Any) -> Callable[[F], F]:

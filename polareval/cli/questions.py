@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from polareval.cli.options import pairs, role_options
+from polareval.cli.options import F, number, pairs, role_options
 from polareval.cli.progress import finished
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ _format = click.option(
 )
 
 
-def _name(default: str) -> Any:
+def _name(default: str) -> Callable[[F], F]:
     return click.option(
         "--metric", "name", metavar="NAME", help=f"The metric that matters.  [default: {default}]"
     )
@@ -47,8 +47,8 @@ def _evaluated(data: Texts, roles: dict[str, Any], by: Texts = ()) -> "Evaluatio
     from polareval.evaluation import evaluate
 
     # Naming the groups up front lets the file be read once.
-    extra = [column for column in by if column not in roles["segments"]]
-    return evaluate(list(data) if data[1:] else data[0], **roles | {"segments": [*roles["segments"], *extra]})
+    roles["segments"] = [*roles["segments"], *by]
+    return evaluate(list(data) if data[1:] else data[0], **roles)
 
 
 def _question(example: str, *options: Any) -> Callable[[Callable[..., "pl.DataFrame"]], click.Command]:
@@ -144,7 +144,7 @@ def curve(ev: "Evaluation", by: Texts) -> "pl.DataFrame":
 def _payoff(ctx: click.Context, option: click.Parameter, values: Texts) -> "Name | None":
     cells = click.Choice(["tp", "fp", "fn", "tn"])
     worth = {
-        cells.convert(cell, option, ctx): click.FLOAT.convert(amount, option, ctx)
+        cells.convert(cell, option, ctx): number(amount)
         for cell, amount in pairs(values, "CELL=AMOUNT").items()
     }
     if not worth:

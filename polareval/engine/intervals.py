@@ -37,7 +37,7 @@ class Estimate:
     def take(self, places: Array) -> "Estimate":
         return Estimate(self.value[places], self.lower[places], self.upper[places])
 
-    def noting(self, where: Array | bool, text: str | Array) -> "Estimate":
+    def noting(self, where: Array | np.bool | bool, text: str | Array) -> "Estimate":
         if np.any(where):
             self.notes.append((np.broadcast_to(where, self.value.shape), text))
         return self
@@ -78,7 +78,7 @@ def effective_size(hits: Array, out_of: Array, hit_squares: Array, squares: Arra
     variance = (hit_squares * (1 - share) ** 2 + (squares - hit_squares) * share**2) / out_of**2
     linearised = share * (1 - share) / variance
     overstated = (kish > _KISH_SLACK * linearised) & (share * (1 - share) > 1e-12)
-    return np.where(overstated, linearised, kish)
+    return np.asarray(np.where(overstated, linearised, kish))
 
 
 @quiet

@@ -19,7 +19,7 @@ _ECE_BINS = 10
 @quiet
 def estimates(metrics: Sequence[ScoreMetric], view: View, z: float | None) -> list[Estimate]:
     means = {metric: f"__loss{i}" for i, metric in enumerate(metrics) if metric.kernel != "ece"}
-    sums = {}
+    sums: dict[str, pl.Expr] = {}
     for name in means.values():
         loss = pl.col(name)
         sums |= {

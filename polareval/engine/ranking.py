@@ -60,7 +60,6 @@ def linearised(metric: ScoreMetric, view: View) -> tuple[Array, pl.Expr, Array |
         drift = np.nan_to_num((values - value[:, None]) / sizes.sum(axis=1, keepdims=True))
     codes, shares = list(codes), np.nan_to_num(shares)
 
-    @quiet
     def pull(group: Array, actual: Array, *scores: Array) -> Array:
         total = drift[group, actual.astype(int)]
         for i, (code, score) in enumerate(zip(codes, scores, strict=True)):

@@ -15,7 +15,8 @@ from polareval.engine.view import View
 from polareval.inputs.rows import merge
 from polareval.inputs.survey import chosen
 
-T, R = TypeVar("T"), TypeVar("R")
+T = TypeVar("T")
+R = TypeVar("R")
 _LONG = 20_000  # from this length on, Polars searches faster than NumPy and threads repay their start
 
 
@@ -105,8 +106,8 @@ def sweep_over(view: View, pairs: Sequence[tuple[pl.Expr, pl.Expr]]) -> Sweep:
     """Pool (score, is positive) pairs of columns into one sweep."""
     parts, error = _from_grid(view, pairs) if view.table.approximate else (_from_rows(view, pairs), None)
     weighted = view.weight is not None
-    size = sum(part.height for part, _, _ in parts)
-    positives, negatives = in_parallel(lambda part: _sorted(*part, weighted), parts, size)
+    size = sum(part[0].height for part in parts)
+    positives, negatives = in_parallel(lambda part: _sorted(part, weighted), parts, size)
     return Sweep(positives, negatives, weighted, error)
 
 
@@ -180,7 +181,8 @@ def grid_tally(view: View, pairs: Sequence[tuple[pl.Expr, pl.Expr]]) -> pl.DataF
     return merge(parts, ["g", "cell"]).sort("g", "cell") if parts[1:] else parts[0]
 
 
-def _sorted(part: pl.DataFrame, begins: Array, lengths: Array, weighted: bool) -> Side:
+def _sorted(unsorted: Unsorted, weighted: bool) -> Side:
+    part, begins, lengths = unsorted
     given, *amounts = (column.to_numpy() for column in part)
     starts = np.concatenate([[0], np.cumsum(lengths + 1)])
     scores = np.empty(starts[-1], given.dtype)

@@ -46,12 +46,12 @@ class Tally:
     @quiet
     def class_sizes(self) -> Array:
         """Kish's effective number of rows, by group and class."""
-        return np.nan_to_num(self.support**2 / self.by_class(self.square))
+        return np.asarray(np.nan_to_num(self.support**2 / self.by_class(self.square)))
 
     @cached_property
     @quiet
     def sizes(self) -> Array:
-        return np.nan_to_num(self.by_group(self.weight) ** 2 / self.by_group(self.square))
+        return np.asarray(np.nan_to_num(self.by_group(self.weight) ** 2 / self.by_group(self.square)))
 
     def against_the_rest(self, amounts: Array) -> Array:
         right = amounts * (self.actual == self.predicted)

@@ -97,6 +97,9 @@ def check_rows(rows: Rows, roles: Roles, source_name: str | None) -> Table:
                 continue
             why = _not_probabilities(found, [fields.index(field) for field in numbers[name]], place)
             left = int(sizes.get(key, 0))
+            if not left or (weight and not found[f"max_{fields.index(weight)}"]):
+                cause = "every weight is 0" if left else "every row has a missing value"
+                raise PolarevalError(f'No rows are left to judge "{key if naming else name}" on: {cause}.')
             models.append(
                 replace(
                     template,
@@ -108,8 +111,8 @@ def check_rows(rows: Rows, roles: Roles, source_name: str | None) -> Table:
                     dropped=int(found["n"]) - left,
                 )
             )
-    if not any(model.rows for model in models):
-        raise PolarevalError("No rows are left once those with missing values are dropped.")
+    if not models:
+        raise PolarevalError(f'No rows are left: "{roles.model}" names no model in any of them.')
 
     unnamed = [f"{naming.gaps:,} rows name no model and were left out."] if naming and naming.gaps else []
     table = Table(

@@ -51,10 +51,10 @@ class Classes:
         """A column with these distinct values as class numbers; in a binary problem, as true for positive."""
         codes = [self.code(value) for value in values]
         if not self.binary:
-            return column.replace_strict(values, pl.Series(codes, dtype=pl.UInt16), default=None)
+            return column.replace_strict(values, codes, default=None, return_dtype=pl.UInt16)
         hits = [index for index, code in enumerate(codes) if code == 1]
         if len(hits) == 1 and not values.dtype.is_float():
-            return column == values[hits[0]]
+            return column.eq(values[hits[0]])
         return column.is_in(values.gather(hits).implode())
 
 

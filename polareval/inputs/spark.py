@@ -44,7 +44,7 @@ class SparkRows(Rows):
     def add_up(self, query: Query, keys: Sequence[str] = ()) -> pl.DataFrame:
         with explained():
             schema = query(self.lazy).collect_schema()
-        wire = {name: _for_spark(dtype) for name, dtype in schema.items()}
+        wire = pl.Schema({name: _for_spark(dtype) for name, dtype in schema.items()})
         shape = from_arrow_schema(
             pl.DataFrame(schema=wire).to_arrow(compat_level=pl.CompatLevel.oldest()).schema, True
         )
@@ -111,14 +111,14 @@ def _task(
     typed: Callable[[Any], pl.LazyFrame],
     query: Query,
     keys: list[str],
-    wire: Mapping[str, pl.DataType],
+    wire: pl.Schema,
     shape: Any,
 ) -> Callable[[Any], Iterator[Any]]:
     def tally(batches: Any) -> Iterator[Any]:
         total = None
         for batch in _larger(batches):
             with explained():
-                part = query(typed(batch)).collect().cast(dict(wire))
+                part = query(typed(batch)).collect().cast(wire)
             total = part if total is None else merge([total, part], keys)
         if total is not None:
             yield from total.to_arrow(compat_level=pl.CompatLevel.oldest()).cast(shape).to_batches()

@@ -111,6 +111,7 @@ GOOD = {"y": [1, 0, 1, 0], "s": SCORES, "p": [1, 1, 0, 0], "w": [1.0] * 4}
         ({"y": [1, math.nan, 1, 0.0][::-1]}, {}, '"y" is missing in 1 row'),
         ({"y": [None] * 4}, {}, '"y" is missing in 4 rows'),
         ({"s": [0.1, math.nan, None, 0.3]}, {}, '"s" is missing in 2 rows'),
+        ({"w": [0.0] * 4}, {"weight": "w"}, "every weight is 0"),
         ({"s": [None] * 4}, {"missing": "drop"}, "No rows are left"),
         (
             {"w": [1.0, -1.0, 1.0, 1.0]},
