@@ -4,7 +4,6 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from statistics import NormalDist
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,6 +12,7 @@ import polars as pl
 from polareval.analysis.comparison import compare
 from polareval.analysis.drift import Scores, scores_by_group
 from polareval.analysis.grouping import grouping
+from polareval.audit.noise import TEST_CONFIDENCE, TEST_Z, for_small_counts
 from polareval.audit.sources import Loaded
 from polareval.audit.window import Days
 from polareval.engine import registry
@@ -39,6 +39,7 @@ class Group:
     lower: float | None = None
     upper: float | None = None
     note: str | None = None
+    step: float = 0.0  # about how far a single row can move the value
     scores: Scores | None = None
 
 
@@ -84,34 +85,48 @@ class Period:
             if n
         }
 
-    def metric(self, name: str, by: Sequence[str], z: float | None) -> dict[Place, Group]:
-        """A metric in each segment, with its interval at the normal quantile `z`."""
+    def classes(self, by: Sequence[str]) -> dict[Place, Group]:
+        """The labelled rows of each class in each segment, under names that a change of spelling keeps."""
+        found: dict[Place, Group] = {}
+        for view in _views(self.table, by):
+            names = ["negative", "positive"] if view.table.binary else list(view.table.classes)
+            if len(set(map(str.casefold, names))) == len(names):
+                names = list(map(str.casefold, names))
+            groups, rows = _groups(view), view.tally.by_class(view.tally.rows)
+            for group, code in zip(*rows.nonzero(), strict=True):
+                levels = groups[group][0]
+                found[view.model.name, names[code], _text(levels)] = Group(levels, int(rows[group, code]))
+        return found
+
+    def metric(self, name: str, by: Sequence[str], *, for_test: bool = False) -> dict[Place, Group]:
+        """A metric in each segment, with the config's interval, or with one to test a change by."""
         found: dict[Place, Group] = {}
         metric = registry.resolve(name)
         # Asked together, the metrics of all rules share one sort.
         rules = (rule for rule in self.loaded.config.rules if rule.by == tuple(by) and rule.kind != "drift")
         together = [metric, *(registry.resolve(rule.metric) for rule in rules)]
         for view in _views(self.table, by):
-            estimate, table = measure(view, together, z)[0], view.table
+            table = view.table
+            estimate = measure(view, together, TEST_Z if for_test else table.z)[0]
             each = metric.per_class and table.positive is None
-            cells = (
+            cells = [
                 (*group, name) for group in _groups(view) for name in (table.classes if each else [None])
-            )
-            numbers = zip(estimate.value, estimate.lower, estimate.upper, strict=True)
-            for (levels, n, class_), three, note in zip(cells, numbers, estimate.remarks(), strict=True):
+            ]
+            notes, steps = estimate.remarks(), np.zeros(len(cells))
+            if for_test:
+                estimate, steps = for_small_counts(estimate, metric, view)
+            for at, (levels, n, class_) in enumerate(cells):
+                three = (estimate.value[at], estimate.lower[at], estimate.upper[at])
                 value, lower, upper = (None if np.isnan(number) else float(number) for number in three)
-                found[view.model.name, class_, _text(levels)] = Group(levels, n, value, lower, upper, note)
+                group = Group(levels, n, value, lower, upper, notes[at], float(steps[at]))
+                found[view.model.name, class_, _text(levels)] = group
         return found
 
-    def shown(self, name: str, by: Sequence[str]) -> dict[Place, Group]:
-        """A metric with the intervals that the config asks for."""
-        return self.metric(name, by, self.table.z) if self.table else {}
-
-    def gaps(self, name: str, by: Sequence[str], baseline: str | None, z: float) -> dict[Place, Group]:
+    def gaps(self, name: str, by: Sequence[str], baseline: str | None) -> dict[Place, Group]:
         """Each model minus the baseline, on the rows that both have."""
         if self.table is None or baseline not in [model.name for model in self.table.models]:
             return {}
-        found = compare(replace(self.table, confidence=2 * NormalDist().cdf(z) - 1), [name], baseline, by)
+        found = compare(replace(self.table, confidence=TEST_CONFIDENCE), [name], baseline, by)
         rest = found.select("n", "difference", "lower", "upper", "method").rows()
         keys = as_stored([row[: 1 + len(by)] for row in found.rows()])
         return {

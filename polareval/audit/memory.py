@@ -33,8 +33,9 @@ class Memory:
 
     def after(self, checks: Sequence[Check]) -> tuple[list[Held], list[Check]]:
         """Date each failure. Give what the next night must know, and the checks that recovered."""
-        held = dict(self._held)
         failed = {check.key: check for check in checks if check.status == "fail"}
+        judged = {check.key for check in checks if check.status != "skipped"}
+        held = {key: one for key, one in self._held.items() if key in judged or not self.accept}
         for check in checks:
             if check.status == "fail":
                 old = self.get(check)

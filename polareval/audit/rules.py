@@ -1,4 +1,4 @@
-"""Judge the rules: limits on the value, changes beyond noise, drift, and segments that have vanished."""
+"""Judge the rules: limits on the value, changes beyond noise, and drift."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -11,17 +11,14 @@ from polareval.audit import sentences
 from polareval.audit.config import Config, Rule
 from polareval.audit.measure import Group, Period, Place
 from polareval.audit.memory import Memory
+from polareval.audit.noise import TEST_Z, p_beyond
+from polareval.audit.presence import presence
 from polareval.audit.result import Check
 from polareval.engine import registry
 from polareval.engine.intervals import Estimate, difference
-from polareval.engine.significance import holm, normal_tail
+from polareval.engine.significance import holm
 from polareval.errors import PolarevalError, unknown
 from polareval.report.style import printable
-
-# Tests take their noise from intervals this wide, so that its skew is right near Holm's cut.
-TEST_Z = 3.0
-# A segment is there "in number" if this many of its rows were to be expected: e^-20 is no accident.
-_EXPECTED = 20
 
 
 @dataclass
@@ -100,7 +97,8 @@ def judge(
     _decide_drifts(night)
     checks: list[Check] = []
     try:
-        checks += _presence(night)
+        labels = any(rule.kind != "drift" for rule in rules)
+        checks += presence(config, tonight, reference, memory, labels=labels) if reference else []
     except PolarevalError as error:
         errors.append(f"Segments could not be compared with the reference. {error}")
     judged = {check.key for own in made.values() for check in own if check.status != "skipped"}
@@ -119,7 +117,7 @@ def _require_models(rule: Rule, tonight: Period) -> None:
 
 
 def _limits(night: _Night, rule: Rule) -> Iterator[Check]:
-    for check, _, _ in night.checks(rule, night.tonight.shown(rule.metric, rule.by)):
+    for check, _, _ in night.checks(rule, night.tonight.metric(rule.metric, rule.by)):
         if not check.reason:
             assert check.value is not None
             low = rule.min is not None and check.value < rule.min
@@ -132,18 +130,20 @@ def _limits(night: _Night, rule: Rule) -> Iterator[Check]:
 
 def _against_earlier(night: _Night, rule: Rule) -> Iterator[Check]:
     assert night.reference
-    now, before = (period.metric(rule.metric, rule.by, TEST_Z) for period in (night.tonight, night.reference))
-    for check, place, _ in night.checks(rule, night.tonight.shown(rule.metric, rule.by)):
+    now, before = (
+        period.metric(rule.metric, rule.by, for_test=True) for period in (night.tonight, night.reference)
+    )
+    for check, place, _ in night.checks(rule, night.tonight.metric(rule.metric, rule.by)):
         if then := night.earlier(check, rule, _numbers(before[place]) if place in before else None):
             check.reference = None if then["value"] is None else float(then["value"])
             gap = difference(_estimate(_numbers(now[place])), _estimate(then), TEST_Z)[0]
-            _propose(night, check, rule, gap, then)
+            _propose(night, check, rule, gap, then, now[place].step)
         yield check
 
 
 def _against_baseline(night: _Night, rule: Rule) -> Iterator[Check]:
-    gaps = night.tonight.gaps(rule.metric, rule.by, rule.baseline, TEST_Z)
-    for check, place, _ in night.checks(rule, night.tonight.shown(rule.metric, rule.by)):
+    gaps = night.tonight.gaps(rule.metric, rule.by, rule.baseline)
+    for check, place, _ in night.checks(rule, night.tonight.metric(rule.metric, rule.by)):
         gap = gaps.get(place, Group((), 0))
         if not check.reason and gap.n < rule.min_rows:
             sentences.too_few(check, rule, gap.n, f"its comparison with {printable(rule.baseline)}")
@@ -155,12 +155,12 @@ def _against_baseline(night: _Night, rule: Rule) -> Iterator[Check]:
         yield check
 
 
-def _propose(night: _Night, check: Check, rule: Rule, gap: Estimate, then: dict[str, Any] | None) -> None:
-    """Test whether the gap is worse than the rule allows, one-sided."""
+def _propose(
+    night: _Night, check: Check, rule: Rule, gap: Estimate, then: dict[str, Any] | None, step: float = 0
+) -> None:
+    """Test whether the gap is worse than the rule allows by more than `step`, a continuity correction."""
     sign = -1 if registry.resolve(rule.metric).higher_is_better is False else 1
-    allowed = np.array([-sign * rule.max_drop])
-    statistic = difference(gap, Estimate(allowed, allowed, allowed), TEST_Z)[1]
-    p_value = float(normal_tail(-sign * statistic)[0])
+    p_value = p_beyond(gap, -sign * (rule.max_drop + step), below=sign > 0)
     if check.reference is None or np.isnan(p_value):
         sentences.skip(
             check, "there is no interval, here or in what it is compared with, to tell a change by"
@@ -212,46 +212,6 @@ def _decide_drifts(night: _Night) -> None:
         lingers = held and held.failing and check.value > check.limit
         check.status = "fail" if p_adjusted < night.config.alpha or lingers else "pass"
         check.reason = sentences.drift(check)
-
-
-def _presence(night: _Night) -> Iterator[Check]:
-    """Fail each segment, and in long data each model, that the reference had in number and tonight lacks."""
-    config, tonight, reference = night.config, night.tonight, night.reference
-    if reference is None:
-        return
-    gone: list[Check] = []
-    for by in [(), *config.groupings()] if config.roles.model else config.groupings():
-        now = _sizes(tonight, by)
-        least = min([config.window.min_rows, *(rule.min_rows for rule in config.rules if rule.by == by)])
-        watched = {
-            check.key: replace(check)
-            for check in night.memory.failing("presence")
-            if set(check.segment) == set(by)
-        }
-        for key, check in _sizes(reference, by).items():
-            expected = check.n * tonight.rows / reference.rows
-            if key not in now and check.n >= least and expected >= _EXPECTED:
-                watched.setdefault(key, replace(check, reference=check.n, reference_days=reference.days))
-        for key, check in watched.items():
-            if any(
-                wider.model == check.model and wider.segment.items() < check.segment.items() for wider in gone
-            ):
-                continue
-            check.value = check.n = now[key].n if key in now else 0
-            check.status, check.since = "pass" if check.n else "fail", None
-            check.reason = sentences.presence(check)
-            gone += [check] * (not check.n)
-            yield check
-
-
-def _sizes(period: Period, by: tuple[str, ...]) -> dict[str, Check]:
-    long = period.loaded.config.roles.model is not None
-    checks = {}
-    for (model, _, _), group in period.sizes(by).items():
-        segment = dict(zip(by, group.levels, strict=True))
-        check = Check("presence", "rows", model if long else None, segment=segment, n=group.n)
-        checks[check.key] = check
-    return checks
 
 
 def _unchecked(config: Config, rule: Rule, checks: Sequence[Check]) -> list[str]:

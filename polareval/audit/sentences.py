@@ -65,9 +65,8 @@ def drift(check: Check) -> str:
 
 
 def presence(check: Check) -> str:
-    who = " ".join(
-        filter(None, [check.model and f"of {printable(check.model)}", check.where and f"in {check.where}"])
-    )
+    parts = {"labelled": check.class_, "of": check.model, "in": check.where}
+    who = " ".join(f"{link} {printable(part)}" for link, part in parts.items() if part)
     if check.n:
         return f"Rows {who} are back: there are {check.n:,}."
     return f"Rows {who} are gone, after {count(check.reference)} on {check.reference_days}."

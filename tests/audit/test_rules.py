@@ -67,7 +67,17 @@ def test_where_lower_is_better_a_drop_is_a_rise(audit, nights, metric):
 def test_one_change_fails_when_newcombes_interval_says_so(audit, hits):
     audit.write(recalls((4, 1800, 2000, ""), (5, hits, 200, "")), rule("recall", max_drop=0.06))
     upper = confint_proportions_2indep(hits, 200, 1800, 2000, method="newcomb", alpha=0.02)[1]
-    assert audit.run(5).status == ("fail" if upper < -0.06 else "pass")
+    assert audit.run(5).status == ("fail" if upper + 1 / 200 < -0.06 else "pass")  # with one row to spare
+
+
+@pytest.mark.parametrize("metric", ["roc_auc", "fpr"])
+def test_many_small_segments_with_rare_positives_stay_quiet(audit, metric):
+    random, groups = np.random.default_rng(0), 3000
+    score = 1 / (1 + np.exp(3.5 - 1.4 * random.normal(size=groups * 500)))
+    frame = pl.DataFrame({"y": random.random(len(score)) < score, "gbm": score}).with_columns(
+        at=pl.date(2026, 3, 1 + pl.row_index() // groups % 5), region=pl.row_index() % groups
+    )
+    assert audit.write(frame, rule(metric, max_drop=0, by="region")).run(5).status == "pass"
 
 
 def test_a_drop_that_fails_alone_is_noise_among_many_checks(audit):
@@ -171,7 +181,7 @@ def test_nothing_passes_unchecked(audit, nights, cli, change, rules, why):
 
 def test_a_model_whose_scores_are_all_dropped_is_an_error(audit, nights):
     audit.write(nights().with_columns(gbm=None), rule(min=0.5), score=["logit", "gbm"], missing="drop")
-    assert "Rule 1 checked nothing of gbm" in audit.run(5).errors[0]
+    assert '"gbm"' in audit.run(5).errors[0]
 
 
 @pytest.mark.parametrize("blank", ["", "NA"])
@@ -208,6 +218,16 @@ def test_a_segment_that_is_gone_fails_until_it_is_back(audit, nights, keys):
     ]
     back = audit.run(13)
     assert back.status == "pass" and "are back" in back.recovered[0].reason
+
+
+def test_labels_that_all_turn_negative_in_a_segment_fail_and_late_ones_do_not(audit, nights):
+    west = pl.col("region") == "west"
+    labels = pl.when(west, DAY == 5).then(None).when(west, DAY == 6).then(0).otherwise("y")
+    audit.write(nights().with_columns(y=labels), rule(max_drop=0.02, by="region"))
+    assert audit.statuses(5, 6, 7) == ["pass", "fail", "pass"]
+    assert audit.stored(6)["checks"][0]["reason"].startswith(
+        "Rows labelled positive in region = west are gone"
+    )
 
 
 def test_in_long_data_a_model_may_arrive_but_not_vanish(audit, nights):

@@ -76,6 +76,19 @@ def test_accepting_lets_a_segment_go_but_not_a_limit(audit, nights):
         assert [(check.kind, check.since) for check in result.failed] == [("limit", date(2026, 3, 6))]
 
 
+def test_accepting_lets_go_of_a_failed_limit_whose_segment_has_shrunk(audit, nights):
+    frame = nights(broken=[6], where="west").filter(
+        (DAY < 7) | (pl.col("region") == "east") | (pl.row_index() % 9 == 0)
+    )
+    audit.write(frame, BY_REGION.replace("max_drop = 0.02", "min = 0.7"))
+    assert [*audit.statuses(6, 7), audit.run(7, accept=True).status, *audit.statuses(8)] == [
+        "fail",
+        "fail",
+        "pass",
+        "pass",
+    ]
+
+
 def test_a_night_that_cannot_run_accepts_nothing(audit, nights):
     audit.write(nights(broken=range(6, 11)).with_columns(y=pl.when(DAY != 7).then("y"))).run(6)
     assert [audit.run(7, accept=True).status, audit.run(8).status] == ["error", "fail"]

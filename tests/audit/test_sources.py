@@ -291,7 +291,8 @@ def test_a_spark_table_is_filtered_by_spark(audit, nights, spark):
 
     frame = nights(20, broken=[8], where="west")
     frame = frame.with_columns(y=pl.when(pl.col("at") < datetime(2026, 3, 20, tzinfo=UTC)).then("y"))
-    frame.with_columns(day=pl.col("at").dt.date()).write_parquet(audit.folder / "hive", partition_by="day")
+    for (day,), part in frame.group_by(pl.col("at").dt.date()):
+        part.write_parquet(audit.folder / f"hive/day={day}/0.parquet", mkdir=True)
     spark.read.parquet(str(audit.folder / "hive")).createOrReplaceTempView("scores")
     rules = (
         '[[rules]]\nmetric = "roc_auc"\nmax_drop = 0.02\n[[rules]]\nmetric = "recall"\nmax_drop = 0.02\n'
