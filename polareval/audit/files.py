@@ -19,8 +19,8 @@ _DATE = re.compile(r"\{date(?::([^}]+))?\}")
 
 
 def scan(config: Config, kinds: dict[str, Kind], spans: Sequence[Days]) -> pl.LazyFrame | None:
-    """At least the rows that bear one of these dates; None if no file can hold any."""
-    days = sorted({day for span in spans for day in span})
+    """At least the rows of these days; None if no file can hold any."""
+    days = sorted({day for span in config.window.widened(spans) for day in span})
     paths = [path for source in config.sources for path in _matches(config.path.parent, source, days)]
 
     def opened(chosen: Sequence[Path], kinds: dict[str, Kind]) -> pl.LazyFrame:
@@ -35,7 +35,8 @@ def scan(config: Config, kinds: dict[str, Kind], spans: Sequence[Days]) -> pl.La
             dates = [_date(folder.get(key)) for folder in folders]
             if None in dates and key != time:
                 continue
-            near = [path for path, day in zip(paths, dates, strict=True) if day is None or day in days]
+            wanted = {day for span in spans for day in span} if key == time else set(days)
+            near = [path for path, day in zip(paths, dates, strict=True) if day is None or day in wanted]
             trusted = key in (time, config.partition)
             if trusted or (near and _tracks(opened(near, {time: "time", key: "time"}))):
                 paths = near

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -20,6 +21,7 @@ log = logging.getLogger(__name__)
 
 FAILED_RERUN = "failed-rerun.json"
 PATIENCE = 3600  # seconds to wait for another run; one that hangs must not silence every later night
+_OURS = re.compile(r"(result|failed-rerun)\.json|metrics\.parquet|report\.(html|pdf)|\.polareval-.*")
 _DAYS = "[0-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9]"
 
 
@@ -129,6 +131,8 @@ def _tidy(folder: Path) -> None:
     for old in folder.glob(f".{_DAYS}.old"):
         day = folder / old.name.removesuffix(".old").lstrip(".")
         if day.exists():
+            for theirs in (path for path in old.iterdir() if not _OURS.fullmatch(path.name)):
+                theirs.rename(day / theirs.name)  # a rerun replaces our files, not those put beside them
             shutil.rmtree(old, ignore_errors=True)
         else:
             old.rename(day)

@@ -69,7 +69,9 @@ class Outbox:
         if not self._variable:
             return []
         try:
-            sent, problems = _deliver(self._name, secret(self._variable), _worth_sending(self._alerts))
+            alerts = _worth_sending(self._alerts)
+            ending = f"\n\nSee {self._path.with_name('index.html')}" if self._path else ""
+            sent, problems = _deliver(self._name, secret(self._variable), alerts, ending)
         except PolarevalError as error:
             sent, problems = False, [str(error)]
         if sent and self._path:
@@ -80,7 +82,7 @@ class Outbox:
         return [f"{opening} {problem}{again}" for problem in problems]
 
 
-def _deliver(name: str, urls: str, alerts: list[Alert]) -> tuple[bool, list[str]]:
+def _deliver(name: str, urls: str, alerts: list[Alert], ending: str) -> tuple[bool, list[str]]:
     try:
         import apprise
     except ImportError:
@@ -98,7 +100,8 @@ def _deliver(name: str, urls: str, alerts: list[Alert]) -> tuple[bool, list[str]
         kind = min((kind for kind, day, _ in alerts if day == last_day), key=list(_KINDS).index)
         outcome = services.notify(
             title=f"Audit {name} {_KINDS[kind]} on {last_day}",
-            body="\n\n".join(text if day == last_day else f"{day}\n{text}" for _, day, text in alerts[::-1]),
+            body="\n\n".join(text if day == last_day else f"{day}\n{text}" for _, day, text in alerts[::-1])
+            + ending,
             notify_type=kind,
             body_format=apprise.NotifyFormat.TEXT,
             timeout=_TIMEOUT,

@@ -125,7 +125,7 @@ class AuditResult:
         rest = f", and {skipped:,} skipped." if skipped else "."
         if self.status == "error":
             also = f", and {len(self.failed):,} of {made} failed." if self.failed else "."
-            return f"The audit could not {'check everything' if self.judged else 'run'}{also}"
+            return f"The audit could not {'be completed' if self.judged else 'run'}{also}"
         return f"{len(self.failed):,} of {made} failed{rest}" if self.failed else f"{made} passed{rest}"
 
     @property

@@ -56,7 +56,7 @@ def load(config: Config, spans: Sequence[Days]) -> Iterator[Loaded]:
         finally:
             frame.unpersist()
         return
-    plan = (_database if config.table else files.scan)(config, kinds, _widened(spans, config.window))
+    plan = (_database if config.table else files.scan)(config, kinds, spans)
     if plan is None:
         plan = pl.LazyFrame(schema=dict.fromkeys(kinds, pl.Date))
     with reading(config.source_name):
@@ -77,16 +77,10 @@ def local_day(time: pl.Expr, dtype: pl.DataType, window: Window) -> pl.Expr:
 def _database(config: Config, kinds: dict[str, Kind], spans: Sequence[Days]) -> pl.LazyFrame | None:
     assert config.table
     url = secret(config.url_env) if config.url_env else f"sqlite:///{Path(config.sources[0]).expanduser()}"
-    dates = [(days.first, days.last + DAY) for days in spans]
+    dates = [(days.first, days.last + DAY) for days in config.window.widened(spans)]
     only = [database.Filter(column, dates) for column in (config.roles.time, config.partition) if column]
     frame = database.fetch(url, config.path.parent, config.table, list(kinds), only)
     return open_source(frame, list(kinds), config.options).scan(kinds) if frame.height else None
-
-
-def _widened(spans: Sequence[Days], window: Window) -> list[Days]:
-    """Every date that these days' instants can bear, in whatever zone they were written down."""
-    ends = (days.instants(window.timezone) for days in spans)
-    return [Days((start - DAY / 2).date(), (end + DAY * 14 / 24).date()) for start, end in ends]
 
 
 def _bounds(days: Days, window: Window, *, dates: bool, zoned: bool) -> tuple[Any, Any]:
@@ -131,7 +125,7 @@ def _spark_table(config: Config, kinds: dict[str, Kind], spans: Sequence[Days]) 
         if name not in frame.columns:
             raise unknown("column", name, frame.columns)
     if config.partition:
-        frame = frame.filter(_spark_within(frame, config.partition, _widened(spans, config.window), Window()))
+        frame = frame.filter(_spark_within(frame, config.partition, config.window.widened(spans), Window()))
     return Loaded(frame, config).on(*spans).select(*map(_backquoted, kinds))
 
 

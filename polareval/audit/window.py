@@ -1,6 +1,6 @@
 """Which days an audit looks at, and the instants at which they begin and end."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from zoneinfo import ZoneInfo
@@ -67,3 +67,8 @@ class Window:
         if accepted is None:
             return rolling
         return Days(max(rolling.first, accepted.first), max(rolling.last, accepted.last))
+
+    def widened(self, spans: Iterable[Days]) -> list[Days]:
+        """Every date that these days' instants can bear, in whatever zone they were written down."""
+        ends = (days.instants(self.timezone) for days in spans)
+        return [Days((start - DAY / 2).date(), (end + timedelta(hours=14)).date()) for start, end in ends]

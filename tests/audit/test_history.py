@@ -107,10 +107,11 @@ def test_a_run_that_hangs_does_not_silence_the_next(audit, nights, webhook, monk
     assert "Another run has held" in webhook.messages[0]["message"]
 
 
-def test_a_rerun_replaces_the_whole_day(audit, nights):
+def test_a_rerun_replaces_all_of_our_files_and_nobody_elses(audit, nights):
     assert audit.write(nights(broken=[5]), formats=["html"]).run(5).status == "fail"
+    (audit.output / "2026-03-05" / "notes.txt").write_text("Asked the data team.")
     assert audit.write(nights()).run(5).status == "pass"
-    assert sorted(contents(audit.output / "2026-03-05")) == ["metrics.parquet", "result.json"]
+    assert sorted(contents(audit.output / "2026-03-05")) == ["metrics.parquet", "notes.txt", "result.json"]
     assert pe.audit_history(audit.output)["status"].to_list() == ["pass"]
 
 

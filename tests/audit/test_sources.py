@@ -108,7 +108,7 @@ def test_the_time_column_may_be_a_hive_folder(audit, nights):
     frame = nights().with_columns(pl.col("at").dt.date())
     for (day,), part in frame.partition_by("at", as_dict=True, include_key=False).items():
         part.write_parquet(audit.folder / f"hive/at={day}/0.parquet", mkdir=True)
-    (audit.folder / "hive/at=2026-03-01/0.parquet").write_bytes(b"")
+    (audit.folder / "hive/at=2026-03-09/0.parquet").write_bytes(b"PAR1")  # still being written
     assert audit.write(source="hive").run(8).rows["reference"] == 4 * 600
 
 
