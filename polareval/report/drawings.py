@@ -57,9 +57,7 @@ class Drawings:
 
     def calibration(self, bins: pl.DataFrame, of: str) -> Spec:
         found = bins.filter(pl.col("class") == of, pl.col("model").is_in(list(self.pens)))
-        found = found.filter(
-            (pl.col("n") >= _FEW_CASES) | (pl.col("n").sum().over("model") < 10 * _FEW_CASES)
-        )
+        found = found.filter(pl.col("n") >= (pl.col("n").sum().over("model") / 20).clip(0, FEW_ROWS))
         band = ["lower", "upper"] if len(self.pens) <= MOST_BANDS else []
         frame = found.select(*band, series="model", x="mean_score", y="observed", marked=True)
         return self._lines(frame, axis("Predicted probability", UNIT), axis("Observed share", UNIT), DIAGONAL)

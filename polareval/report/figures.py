@@ -14,12 +14,12 @@ from markupsafe import Markup
 from polareval.report.charts import THIRD, WIDE, Spec
 from polareval.report.style import FAINT, MUTED, RULE, Pen
 
+_UNITS = {10**9: "bn", 10**6: "M", 10**3: "k"}
 _THEME = {
     "aria": False,
     "background": None,
     "font": "sans-serif",
     "view": {"stroke": None},
-    "legend": {"disable": True},
     "axis": {
         "domainColor": FAINT,
         "tickColor": FAINT,
@@ -58,11 +58,17 @@ class Figure:
 
         # Fixed margins keep the plots of neighbouring figures the same size and in line.
         frame = {"autosize": "none", "padding": {"left": 52, "right": 16, "top": 8, "bottom": 38}}
-        drawn = vl_convert.vegalite_to_svg({**self.spec, **frame, "config": _THEME}, allowed_base_urls=[])
+        layers = [{**layer, "encoding": _no_legend(layer["encoding"])} for layer in self.spec["layer"]]
+        spec = {**self.spec, **frame, "layer": layers, "config": _THEME}
+        drawn = vl_convert.vegalite_to_svg(spec, allowed_base_urls=[])
         opening, body = drawn.split(">", 1)
         return Markup('{} role="img"><title>{}</title>{}').format(
             Markup(re.sub(r' (width|height|class)="[^"]*"', "", opening)), self.alt, Markup(body)
         )
+
+
+def _no_legend(encoding: Spec) -> Spec:
+    return {key: {**to, "legend": None} if "legend" in to else to for key, to in encoding.items()}
 
 
 @dataclass(frozen=True)
@@ -86,9 +92,10 @@ class Scale:
     def labels(self) -> dict[float, str]:
         """The ticks that get a label, with as many decimals as the step needs."""
         step = self.ticks[1] - self.ticks[0]
-        decimals = max(0, -math.floor(math.log10(step) + 1e-6))
+        unit, mark = next((u for u in _UNITS.items() if max(map(abs, self.ticks)) >= 10 * u[0]), (1, ""))
+        decimals = max(0, -math.floor(math.log10(step / unit) + 1e-6))
         shown = [tick for tick in self.ticks if len(self.ticks) < 5 or round(tick / step) % 2 == 0]
-        return {tick: f"{tick:z,.{decimals}f}".replace("-", "−") for tick in shown}
+        return {tick: f"{tick / unit:z,.{decimals}f}{mark}".replace("-", "−") for tick in shown}
 
     def left(self, value: float) -> str:
         """The CSS distance of a value from the left end."""

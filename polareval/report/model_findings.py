@@ -66,7 +66,8 @@ def _baseline(study: Study, name: str) -> Iterator[Finding]:
     balanced = rows["balanced_accuracy"]
     skilled = (balanced["lower" if study.table.z else "value"] or 0) > 1 / max(study.labelled, 1) + 1e-9
     code, verb = ("no_gain", "is") if gain["value"] <= 0 else ("uncertain_gain", "may be")
-    severity: Severity = "critical" if code == "no_gain" and not skilled else "warning"
+    useless = code == "no_gain" and not skilled and name == study.leader
+    severity: Severity = "critical" if useless else "warning"
     claim = f"{'On accuracy, ' * skilled}{quoted(name)} {verb} no better than guessing the commonest class."
     yield Finding(code, severity, name, claim, evidence, "models")
 

@@ -25,6 +25,7 @@ MOST_MODELS = 12  # drawn, or given a matrix; every model is in the tables of me
 MOST_ROWS = 20
 _MATRIX_CLASSES = 12
 _LEVEL_MODELS = 3
+_LISTED_FOLDS = 10
 
 
 def conclusions(study: Study, findings: list[Finding]) -> Section:
@@ -89,7 +90,7 @@ def data(study: Study) -> Section:
         "Segments": ", ".join(table.segments),
         "Time": table.time and table.time + (f", in periods of {table.every}" if table.every else ""),
         "Weights": table.weight and f"{table.weight}; counts in matrices are sums of weights",
-        "Row counts": table.count and f"each line of the source stands for {table.count} rows",
+        "Row counts": table.count and f"{table.count}: how many rows each line of the source stands for",
     }
     return {"facts": {name: text for name, text in facts.items() if text}, "notes": table.notes}
 
@@ -199,11 +200,18 @@ def folds(study: Study) -> Section | None:
     if study.folds is None:
         return None
     summary = first_of(fold_analysis.cv_summary(study.table, [study.group_metric]))
-    values = {name: study.folds.filter(model=name)["value"].head(50).to_list() for name in summary}
+    each = by_model(study.folds, "group")
     rows: list[Row] = [
-        summary[n] | {"value": summary[n]["mean"], "each": values[n]} for n in study.names if n in summary
+        row | {"value": row["mean"], "each": {fold: found["value"] for fold, found in each[name].items()}}
+        for name in study.names
+        if (row := summary.get(name))
     ]
-    return {"rows": rows, "scale": _scale(rows, *(row[end] for row in rows for end in ("min", "max")))}
+    names = study.folds["group"].unique().sort().to_list()
+    return {
+        "rows": rows,
+        "scale": _scale(rows, *(row[end] for row in rows for end in ("min", "max"))),
+        "names": names if len(names) <= _LISTED_FOLDS else [],
+    }
 
 
 def segments(study: Study) -> Section | None:

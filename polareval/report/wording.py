@@ -50,7 +50,7 @@ def estimated(row: Mapping[str, Any]) -> str:
 
 
 def chance(p: float) -> str:
-    return f"p {'' if p < 0.001 else '= '}{p_value(p)}".replace(" ", "\u00a0")
+    return f"p {'' if p < 0.001 else '= '}{p_value(p)}"
 
 
 def sentence(note: str) -> str:

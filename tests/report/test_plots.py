@@ -1,0 +1,91 @@
+"""`ev.plot` gives ordinary Altair charts that draw the right points."""
+
+import html
+
+import altair as alt
+import numpy as np
+import polars as pl
+import pytest
+import vl_convert
+from sklearn.metrics import roc_curve
+
+import polareval as pe
+
+NAMES = [
+    "roc",
+    "pr",
+    "confusion",
+    "scores",
+    "thresholds",
+    "calibration",
+    "gains",
+    "folds",
+    "segments",
+    "trend",
+]
+
+
+def drawn(chart):
+    return html.unescape(vl_convert.vegalite_to_svg(chart.to_dict(), allowed_base_urls=[]))
+
+
+def points(chart):
+    return pl.DataFrame(chart.data["values"])
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_every_chart_validates_and_can_be_restyled_and_combined(healthy, name):
+    evaluation = pe.evaluate(healthy(600), "y", score="s", fold="fold", segments="region", time="day")
+    chart = getattr(evaluation.plot, name)()
+    assert isinstance(chart, alt.LayerChart)
+    restyled = (chart.properties(width=123, title="Mine").interactive() | chart).configure_title(color="red")
+    assert ">Mine<" in drawn(restyled)
+
+
+@pytest.mark.parametrize("name", NAMES[:-1])
+def test_every_chart_suits_several_models_and_classes(party, name):
+    assert "forest" in drawn(getattr(party.plot, name)())
+
+
+def test_a_thinned_roc_curve_holds_exact_points_from_corner_to_corner(healthy):
+    rows = healthy(20_000, prevalence=0.01)
+    curve = points(pe.evaluate(rows, "y", score="s").plot.roc())
+    fpr, recall, _ = roc_curve(rows["y"], rows["s"], drop_intermediate=False)
+    assert curve.height < 300
+    assert set(curve.select("x", "y").rows()) <= set(zip(fpr, recall, strict=True))
+    assert np.trapezoid(curve["y"], curve["x"]) == pytest.approx(np.trapezoid(recall, fpr), abs=0.002)
+
+
+def test_the_confusion_chart_holds_every_cell(tallied):
+    cells = points(tallied(m=(55, 0, 5, 15)).plot.confusion())
+    assert cells.select("actual", "predicted", "count").rows() == [
+        ("0", "0", 15),
+        ("0", "1", 0),
+        ("1", "0", 5),
+        ("1", "1", 55),
+    ]
+
+
+def test_a_model_keeps_its_colour_when_drawn_alone(visits):
+    assert "#009e73" in drawn(visits.plot.scores("naive_bayes"))
+
+
+def test_odd_names_are_drawn_as_text(oddly_named, odd_names):
+    for chart in (oddly_named.plot.roc(), oddly_named.plot.segments()):
+        picture = drawn(chart).replace("\u200b", "")
+        assert all(f">{name}<" in picture for name in [*odd_names[:-1], r"nul\x00esc\x1b\n\ufffe"])
+    assert drawn(oddly_named.plot.roc()).count('aria-roledescription="line mark"') == len(odd_names)
+    assert "toString" in drawn(oddly_named.plot.confusion("constructor"))
+
+
+@pytest.mark.parametrize(
+    ("name", "need"), [("roc", "scores"), ("folds", "fold="), ("segments", "segments="), ("trend", "time=")]
+)
+def test_a_chart_without_its_data_says_what_it_needs(tallied, name, need):
+    with pytest.raises(pe.PolarevalError, match=need):
+        getattr(tallied(m=(4, 1, 1, 4)).plot, name)()
+
+
+def test_an_unknown_class_suggests_the_right_one(party):
+    with pytest.raises(pe.PolarevalError, match='Did you mean "democrat"'):
+        party.plot.roc(of="democrats")
