@@ -42,6 +42,7 @@ def time_axis(periods: pl.Series) -> Spec:
     ticks = {
         "values": starts.gather_every(len(starts) // 7 + 1).to_list(),
         "format": "%d %b %H:%M" if not daily else "%b %Y" if monthly else "%-d %b %Y",
+        "tickCount": 10,
         "grid": False,
         "labelFlush": True,
     }

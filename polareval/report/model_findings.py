@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from polareval.analysis.levels import FEW_ROWS
+from polareval.engine.metric import Metric
 from polareval.engine.registry import direction
 from polareval.report.study import Study
 from polareval.report.style import count, cutoff, number, percent
@@ -95,9 +96,9 @@ def _threshold(study: Study, name: str) -> Iterator[Finding]:
     if name not in study.best:
         return
     best, model, rules = study.best[name], study.table.find(name), " and ".join(study.count_rules)
-    failing = any(row["model"] == name and not row["eligible"] for row in study.ranking)
+    failing = any(isinstance(rule.metric, Metric) for rule in study.missed(name))
     if best["threshold"] is None:
-        if rules and failing:
+        if failing:
             surely = " with confidence" if study.table.z else ""
             claim = f"No threshold lets {quoted(name)} meet {rules}{surely}."
             evidence = sentence(best["note"].removeprefix("not achievable: "))
@@ -106,7 +107,7 @@ def _threshold(study: Study, name: str) -> Iterator[Finding]:
         claim = f"{quoted(name)} has no threshold, so it makes no decisions to judge."
         evidence = f"Its scores are not probabilities: set one with --threshold. {_effect(study, name)}"
         yield Finding("no_threshold", "warning", name, claim, evidence, "thresholds")
-    elif rules and failing:
+    elif failing:
         claim = f"At another threshold, {quoted(name)} meets {rules}."
         yield Finding("better_threshold", "warning", name, claim, _effect(study, name), "thresholds")
     elif _improves(study, name):

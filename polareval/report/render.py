@@ -27,8 +27,7 @@ TEMPLATES = next(
 )
 PAPERS = {"a4": "A4", "letter": "Letter"}
 _FORMATS = (style.number, style.signed, style.count, style.percent, style.cutoff, style.p_value, style.span)
-_RIGHT_TO_LEFT = "[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc]"
-_END_OF_RIGHT_TO_LEFT = re.compile(f"({_RIGHT_TO_LEFT}(?: *{_RIGHT_TO_LEFT})*)")
+_RIGHT_TO_LEFT = re.compile("[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc]")
 
 
 def check(paths: Iterable[Path], paper: str = "A4", templates: str | Path | None = None) -> None:
@@ -128,8 +127,9 @@ def _displayed(value: object) -> object:
     """Every value that a template prints passes through here before it is escaped."""
     if isinstance(value, Markup):
         return value
-    # A left-to-right mark stops an Arabic or Hebrew name from pulling the next number to its other side.
-    return _END_OF_RIGHT_TO_LEFT.sub("\\1\u200e", style.printable(value))
+    text = style.printable(value)
+    # Left-to-right marks at a name's end stop Arabic or Hebrew from drawing what follows to its other side.
+    return re.sub("(?=”)|(?= = )", "\u200e", text) if _RIGHT_TO_LEFT.search(text) else text
 
 
 def _headings(html: str) -> list[tuple[str, Markup]]:

@@ -4,10 +4,11 @@ import logging
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from polareval.analysis import calibration, comparison, results, segments, thresholds, trend, weakness
-from polareval.analysis.constraints import Require, parse
+from polareval.analysis.constraints import Require, Requirement, parse
 from polareval.engine import registry
 from polareval.engine.measure import obstacle
 from polareval.engine.metric import CELLS, AnyMetric, Metric
@@ -105,6 +106,11 @@ class Study:
     @property
     def leader(self) -> str:
         return self.names[0]
+
+    def missed(self, name: str) -> list[Requirement]:
+        """The requirements that a model does not meet as it stands."""
+        values = self.overall[name]
+        return [r for r in self.rules if not r.met_by(np.array(values[r.metric.name]["value"], float))]
 
     @cached_property
     def differences(self) -> dict[str, Row]:

@@ -33,10 +33,11 @@ def requirements(study: Study) -> Iterator[Finding]:
 
 
 def _faults(study: Study, name: str) -> str:
-    """The requirements that a model misses, as the ranking words them."""
-    note = next(row["note"] for row in study.ranking if row["model"] == name) or ""
-    faults = [part for part in note.split("; ") if part.startswith("needs ")]
-    return f"It {'; it '.join(faults)}." if faults else ""
+    values = {rule: study.overall[name][rule.metric.name]["value"] for rule in study.missed(name)}
+    return " ".join(
+        f"It needs {rule}, but it is {'undefined' if value is None else number(value)}."
+        for rule, value in values.items()
+    )
 
 
 def _no_candidate(study: Study) -> tuple[str, str, str]:

@@ -196,3 +196,9 @@ def test_a_comparison_that_needs_rows_is_left_out_and_said_to_be(party, monkeypa
     found = said(party)
     assert "untested_lead" in found
     assert "The rows are on a cluster." in found["left_out"]["text"]
+
+
+def test_no_threshold_is_offered_for_a_requirement_that_a_threshold_cannot_change(healthy):
+    found = said(pe.evaluate(healthy(), "y", score="s"), require=["accuracy > 0.1", "roc_auc > 0.99"])
+    assert "It needs roc_auc > 0.99, but it is 0.8" in found["requirements_unmet"]["text"]
+    assert not any("At another threshold" in row["text"] for row in found.values())
