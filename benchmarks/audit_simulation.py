@@ -1,6 +1,6 @@
 """Run real audits on synthetic nights, to count false alarms and caught breaks, and time a night.
 
-python benchmarks/audit_simulation.py [--max-drop 0.01] [--nights 365] [--breaks 100]
+python benchmarks/audit_simulation.py [--max-drop 0.02] [--nights 365] [--breaks 100]
 python benchmarks/audit_simulation.py --cost
 """
 
@@ -113,23 +113,23 @@ def cost(folder, random):
             database.commit()
             stored = days
             for name, source in sources.items():
-                seconds[name].append(median(timed(write_config(folder, 0.01, source)) for _ in range(5)))
+                seconds[name].append(median(timed(write_config(folder, 0.02, source)) for _ in range(5)))
     for name, (month, years) in seconds.items():
-        print(f"{name}: {month:.2f} s with a month stored, {years:.2f} s with three years")
+        print(f"{name}: {month:.2f} CPU seconds with a month stored, {years:.2f} with three years")
 
 
 def timed(config):
-    began = time.perf_counter()
+    began = time.process_time()
     assert pe.run_audit(config, START).rows["reference"] == REFERENCE * ROWS
-    return time.perf_counter() - began
+    return time.process_time() - began
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--max-drop", type=float, default=0.01)
+    parser.add_argument("--max-drop", type=float, default=0.02)
     parser.add_argument("--nights", type=int, default=365)
     parser.add_argument("--breaks", type=int, default=100)
-    parser.add_argument("--followed", type=int, default=5, help=f"breaks to follow for {LATER} more nights")
+    parser.add_argument("--followed", type=int, default=10, help=f"breaks to follow for {LATER} more nights")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--cost", action="store_true", help="time a night instead")
     options = parser.parse_args()

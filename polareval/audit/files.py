@@ -16,6 +16,7 @@ from polareval.inputs import files
 from polareval.inputs.sources import Kind, open_source
 
 _DATE = re.compile(r"\{date(?::([^}]+))?\}")
+_TEXT = re.compile(r"(?i)\.([ct]sv|txt|(nd)?jsonl?|xls[xmb]?)(\.\w{2,3})?$")
 
 
 def scan(config: Config, kinds: dict[str, Kind], spans: Sequence[Days]) -> pl.LazyFrame | None:
@@ -24,7 +25,10 @@ def scan(config: Config, kinds: dict[str, Kind], spans: Sequence[Days]) -> pl.La
     paths = [path for source in config.sources for path in _matches(config.path.parent, source, days)]
 
     def opened(chosen: Sequence[Path], kinds: dict[str, Kind]) -> pl.LazyFrame:
-        return open_source(list(chosen), list(kinds), config.options).scan(kinds)
+        source = open_source(list(chosen), list(kinds), config.options)
+        # No filter spares text its parsing, and a scan would parse it twice: to check it, then to read it.
+        whole = _TEXT.search(chosen[0].name) and not (source.large or config.roles.approximate)
+        return source.read(kinds).lazy() if whole else source.scan(kinds)
 
     if time := config.roles.time:
         folders = [files.partitions(path) for path in paths]
