@@ -73,6 +73,12 @@ class Period:
         return _size(self.scored)
 
     @property
+    def dropped(self) -> int:
+        """The rows that `missing = "drop"` left out: in a wide table, of the model that lost fewest."""
+        lost = [model.dropped for model in self.scored.models] if self.scored else [0]
+        return sum(lost) if self._roles.model else min(lost)
+
+    @property
     def labelled(self) -> int:
         return _size(self.table)
 

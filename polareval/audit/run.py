@@ -152,7 +152,9 @@ def _night(
 def _judge(
     config: Config, result: AuditResult, tonight: Period, reference: Period | None, memory: Memory
 ) -> None:
-    result.rows = {"total": tonight.rows}
+    result.rows = {"total": tonight.rows + tonight.dropped}
+    if tonight.dropped:
+        result.rows["dropped"] = tonight.dropped
     if not tonight.rows:
         raise PolarevalError(
             f"There are no rows on {result.window}." if result.window else "There are no rows."

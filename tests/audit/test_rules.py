@@ -196,6 +196,10 @@ def test_unlabelled_rows_are_counted_as_waiting(audit, nights, blank):
 def test_missing_scores_on_one_night_do_not_stop_the_next(audit, nights):
     frame = nights().with_columns(gbm=pl.when((DAY != 5) | (pl.row_index() % 2 == 0)).then("gbm"))
     assert audit.write(frame).statuses(5, 6) == ["error", "pass"]
+    assert (
+        audit.write(missing="drop").run(5).rows.items()
+        >= {"total": 600, "dropped": 300, "waiting": 0}.items()
+    )
 
 
 def test_a_small_segment_is_skipped_and_a_rare_one_may_be_absent(audit, nights):
