@@ -40,6 +40,6 @@ def _edges(sweep: Sweep, bins: int) -> Array:
     finite = [side[side.searchsorted(-np.inf, "right") : side.searchsorted(np.inf)] for side in sides]
     ends = [float(side[end]) for side in finite if len(side) for end in (0, -1)] or [0.0]
     low, high = min(ends), max(ends)
-    if high - low < bins and all((side == side.round()).all() for side in finite):
+    if high - low < bins and abs(high) < 1e6 and all((side == side.round()).all() for side in finite):
         return np.arange(low, high + 2)  # a bin for each whole score, such as a decile
-    return np.linspace(low, high if high > low else low + 1, bins + 1)
+    return np.linspace(low, high if high > low else low + max(1, abs(low) / 2), bins + 1)

@@ -15,7 +15,8 @@ from polareval.engine.intervals import Array, Estimate, quiet
 from polareval.engine.metric import CELLS, Metric
 from polareval.engine.ranking import APPROXIMATE
 from polareval.engine.registry import Name, Names
-from polareval.engine.sweep import Side, Sweep, spread, sweep_of
+from polareval.engine.sides import Side, spread
+from polareval.engine.sweep import Sweep, sweep_of
 from polareval.engine.two_by_two import TwoByTwo
 from polareval.engine.view import View
 from polareval.errors import PolarevalError

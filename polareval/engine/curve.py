@@ -7,11 +7,11 @@ from typing import TypeVar
 import numpy as np
 
 from polareval.engine.intervals import Array
-from polareval.engine.sweep import Sweep, in_parallel, spread
+from polareval.engine.sides import BLOCK, in_parallel, spread
+from polareval.engine.sweep import Sweep
 from polareval.engine.two_by_two import TwoByTwo
 
 R = TypeVar("R")
-_BLOCK = 1 << 18
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +37,7 @@ def over_curve(sweep: Sweep, work: Callable[[Cuts], R]) -> list[R]:
     def block(begin: int) -> R:
         low, high = (
             max(begin - 1, 0),
-            min(begin + _BLOCK, sweep.size),
+            min(begin + BLOCK, sweep.size),
         )  # one more, to see a tie across the edge
         first, last = slots.searchsorted([low, high])
         hit = np.zeros(high - low, bool)
@@ -52,7 +52,7 @@ def over_curve(sweep: Sweep, work: Callable[[Cuts], R]) -> list[R]:
         passed = (hit.cumsum() - hit)[kept] + first
         return work(_cuts(sweep, scores[kept], kept.searchsorted(starts - low), passed, kept + low - passed))
 
-    return in_parallel(block, range(0, max(sweep.size, 1), _BLOCK), sweep.size)
+    return in_parallel(block, range(0, max(sweep.size, 1), BLOCK), sweep.size)
 
 
 def cuts_at(sweep: Sweep, thresholds: Array, starts: Array) -> Cuts:

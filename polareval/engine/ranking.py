@@ -11,9 +11,10 @@ from polareval.engine import grid, intervals
 from polareval.engine.intervals import Array, Bounds, Estimate, quiet
 from polareval.engine.kernels import KERNELS
 from polareval.engine.metric import ScoreMetric
+from polareval.engine.sides import in_parallel
 from polareval.engine.spread import unbiased, variance_of
 from polareval.engine.steps import Influence, Steps
-from polareval.engine.sweep import in_parallel, is_class, sweep_of, sweep_over
+from polareval.engine.sweep import Sweep, is_class, sweep_of, sweep_over
 from polareval.engine.view import GROUP, View, per_row
 
 APPROXIMATE = "approximate: scores were tallied on a grid"
@@ -39,7 +40,7 @@ def linearised(metric: ScoreMetric, view: View) -> tuple[Array, pl.Expr, Array |
     codes = table.reported if metric.average is None else range(tally.classes)
     columns = [(view.model.score_for(code), is_class(view, code)) for code in codes]
     if metric.average == "micro":
-        if table.binary:  # pooled scores must share one scale
+        if table.binary and view.model.probabilistic:  # pooled scores must share one scale
             columns[0] = 1 - columns[1][0], columns[0][1]
         columns = [(score.cast(pl.Float64), hit) for score, hit in columns]
 
@@ -53,21 +54,18 @@ def linearised(metric: ScoreMetric, view: View) -> tuple[Array, pl.Expr, Array |
     sizes = np.where(np.isnan(values), 0, tally.support if metric.average == "weighted" else 1)
     shares = sizes / sizes.sum(axis=1, keepdims=True)
     value = (shares * np.nan_to_num(values)).sum(axis=1)
-    influences = [influence for _, influence, _ in results]
     # In a weighted average a row also adds to its own class's share.
     drift = np.zeros(tally.support.shape)
     if metric.average == "weighted":
         drift = np.nan_to_num((values - value[:, None]) / sizes.sum(axis=1, keepdims=True))
     codes, shares = list(codes), np.nan_to_num(shares)
+    lookups = [influence.lookup(share) for (_, influence, _), share in zip(results, shares.T, strict=True)]
 
     def pull(group: Array, actual: Array, *scores: Array) -> Array:
-        total = drift[group, actual.astype(int)]
+        total: Array = drift[group, actual.astype(int)]
         for i, (code, score) in enumerate(zip(codes, scores, strict=True)):
-            part = i % len(influences)
-            if shares[:, part].any():
-                share = shares[group, part]
-                total += np.where(share > 0, share * influences[part].at(group, actual == code, score), 0)
-        return np.asarray(total)
+            total += lookups[i % len(lookups)](group, actual == code, score)
+        return total
 
     scores = [grid.cell(score) if table.approximate else score for score, _ in columns]
     error = None
@@ -84,19 +82,16 @@ def fixes_class_sizes(metric: ScoreMetric) -> bool:
 @quiet
 def _of_class(metrics: Sequence[ScoreMetric], view: View, code: int, z: float | None) -> list[Estimate]:
     sweep = sweep_of(view, code)
-    steps = Steps(sweep)
-    sides = sweep.positives, sweep.negatives
-    hits, misses = (np.nan_to_num(side.total() ** 2 / side.total(squared=True)) for side in sides)
-    enough = unbiased(np.minimum(hits, misses)) > 0
+    parts = in_parallel(lambda part: _moments(metrics, part, z is not None), sweep.parts(), sweep.size)
+    hits, misses = _sizes(sweep)
     found = []
-    for metric in metrics:
-        value, influence = KERNELS[metric.kernel](steps)
-        bounds = None
-        if z is not None:
-            variance = _variance(steps, influence(), hits, misses)
-            size = hits if metric.kernel == "average_precision" else np.minimum(hits, misses)
-            bounds = _bounds(metric, value, variance, size, z, enough)
-        del influence
+    for metric, (value, variance) in zip(metrics, np.concatenate(parts, axis=2), strict=True):
+        size = hits if metric.kernel == "average_precision" else np.minimum(hits, misses)
+        bounds = (
+            None
+            if z is None
+            else _bounds(metric, value, variance, size, z, unbiased(np.minimum(hits, misses)) > 0)
+        )
         estimate = _finished(metric, value, bounds, sweep.error)
         if metric.kernel == "auc":
             chance = np.sqrt((hits + misses + 1) / (12 * hits * misses))
@@ -105,6 +100,24 @@ def _of_class(metrics: Sequence[ScoreMetric], view: View, code: int, z: float | 
             )
         found.append(estimate)
     return found
+
+
+def _moments(metrics: Sequence[ScoreMetric], sweep: Sweep, with_variance: bool) -> Array:
+    """Values and variances, by metric and group."""
+    steps = Steps(sweep)
+
+    def of(metric: ScoreMetric) -> list[Array]:
+        value, influence = KERNELS[metric.kernel](steps)
+        return [value, _variance(steps, influence(), *_sizes(sweep)) if with_variance else value * np.nan]
+
+    return np.array([of(metric) for metric in metrics])
+
+
+@quiet
+def _sizes(sweep: Sweep) -> list[Array]:
+    """The effective numbers of positives and of negatives."""
+    sides = sweep.positives, sweep.negatives
+    return [np.nan_to_num(side.total() ** 2 / side.total(squared=True)) for side in sides]
 
 
 def _variance(steps: Steps, influence: Influence, hits: Array, misses: Array) -> Array:

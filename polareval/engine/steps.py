@@ -1,12 +1,13 @@
 """A sweep reduced to one step for each distinct score of a positive: all that ranking metrics need."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from polareval.engine.intervals import Array
-from polareval.engine.sweep import Sweep, search, spread
+from polareval.engine.sides import search, spread
+from polareval.engine.sweep import Sweep
 
 
 class Steps:
@@ -67,20 +68,24 @@ class Influence:
     tied: Array  # a negative on the step
     below: Array  # a negative between the step and the one before
 
-    def at(self, group: Array, hit: Array, score: Array) -> Array:
-        score = score.astype(self.scores.dtype, copy=False)
-        if len(self.starts) == 2:
-            step = search(self.scores, score)
-        else:
-            levels, keys = self._by_group
-            step = search(keys, group * len(levels) + search(levels, score))
-        step = step.astype(np.intp)
-        negative = np.where(self.scores[step] == score, self.tied[step], self.below[step])
-        return np.where(hit, self.positive[step], negative)
+    def lookup(self, share: Array) -> Callable[[Array, Array, Array], Array]:
+        """From rows' group, side and score to their influence, times a share for each group."""
+        scores, levels, keys = self.scores, None, self.scores
+        table = np.column_stack([self.below, self.tied, self.positive])
+        table *= spread(share, self.starts)[:, None]
+        pulls = np.nan_to_num(table, copy=False, posinf=0, neginf=0).ravel()  # a class left out pulls nothing
+        if len(self.starts) > 2:  # as integers that ascend across groups, one search serves them all
+            levels = np.unique(scores)
+            keys = spread(np.arange(len(share)), self.starts) * len(levels) + search(levels, scores)
 
-    @cached_property
-    def _by_group(self) -> tuple[Array, Array]:
-        """Steps as integers that ascend across groups, so that one search serves them all."""
-        levels = np.unique(self.scores)
-        groups = spread(np.arange(len(self.starts) - 1), self.starts)
-        return levels, groups * len(levels) + search(levels, self.scores)
+        def at(group: Array, hit: Array, score: Array) -> Array:
+            score = score.astype(scores.dtype, copy=False)
+            wanted = score if levels is None else group * len(levels) + search(levels, score)
+            step = search(keys, wanted).astype(np.intp)
+            tied = scores[step] == score  # as a positive always is
+            step *= 3
+            step += tied
+            step += hit & tied
+            return np.asarray(pulls[step])
+
+        return at

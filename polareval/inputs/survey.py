@@ -20,7 +20,7 @@ def totals(
     names = {f"__{name}": name for name in keys}
 
     # Even the in-memory engine streams a plain group-by. One aggregate that it cannot split prevents that.
-    in_order = {"__": pl.col(next(iter(names))).head(0)} if keys and rows.few else {}
+    in_order = {"__": pl.col(next(iter(names))).head(0).len()} if keys and rows.few else {}
 
     def query(frame: pl.LazyFrame) -> pl.LazyFrame:
         frame = chosen(frame, where, keys)

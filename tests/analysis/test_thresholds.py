@@ -37,7 +37,7 @@ def test_the_best_of_every_group_is_found(seed, block):
     frame = tables.binary(seed)
     ev, parts = pe.evaluate(frame, label="y", score="s"), frame.sort("g").partition_by("g")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(curve, "_BLOCK", block)
+        patch.setattr(curve, "BLOCK", block)
         for name, merit in (("f1", f1), (COST, lambda tp, fp, fn: -5 * fn - fp)):
             assert ev.best_threshold(name, by="g")["threshold"].to_list() == [
                 brute_force(p, merit) for p in parts

@@ -13,7 +13,7 @@ from sklearn import metrics as sk
 from sklearn.calibration import calibration_curve
 
 import polareval as pe
-from polareval.engine import curve, sweep
+from polareval.engine import curve, sides
 from polareval.engine.registry import REGISTRY
 from tests import tables
 
@@ -151,7 +151,7 @@ def test_multiclass_metrics(seed, weighted):
 def test_curves_in_blocks_of_any_size(seed, weighted, block):
     frame = tables.binary(seed)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(curve, "_BLOCK", block)
+        patch.setattr(curve, "BLOCK", block)
         found = pe.evaluate(frame, label="y", score="s", weight="w" if weighted else None).curve(by="g")
     assert found["g"].is_sorted()
     for (group,), part in frame.group_by("g"):
@@ -167,8 +167,8 @@ def test_curves_in_blocks_of_any_size(seed, weighted, block):
 @pytest.mark.parametrize("weight", [None, "w"])
 def test_tables_long_enough_for_threads_and_streaming(dtype, weight):
     random = np.random.default_rng(0)
-    frame = tables.binary(0, 20 * sweep._LONG).with_columns(
-        s=(pl.col("y") + pl.Series(random.normal(size=20 * sweep._LONG))).cast(dtype)
+    frame = tables.binary(0, 20 * sides._LONG).with_columns(
+        s=(pl.col("y") + pl.Series(random.normal(size=20 * sides._LONG))).cast(dtype)
     )
     ev = pe.evaluate(frame, label="y", score="s", weight=weight)
     for found, part in ((ev.table(), frame), (ev.table(by="g")[0], frame.filter(g="x"))):
@@ -176,6 +176,24 @@ def test_tables_long_enough_for_threads_and_streaming(dtype, weight):
         assert found["roc_auc"][0] == approx(sk.roc_auc_score(**given), abs=1e-10)
         assert found["average_precision"][0] == approx(sk.average_precision_score(**given), abs=1e-10)
     assert ev.curve().height == frame["s"].n_unique() + 1
+
+
+@pytest.mark.parametrize("weight", [None, "w"])
+@pytest.mark.parametrize("shape", ["ascending", "nearly equal", "tied", "signed zeros"])
+def test_shortcuts_for_long_tables_keep_the_exact_order(shape, weight):
+    frame, random = tables.binary(0, 5 * sides._LONG), np.random.default_rng(0)
+    noisy = frame["y"].to_numpy() + random.normal(size=frame.height)
+    scores = {
+        "nearly equal": 1 + 1e-12 * noisy,
+        "tied": noisy.round(1),
+        "signed zeros": noisy.clip(-1, 1).round(),
+    }
+    frame = frame.with_columns(s=scores.get(shape, noisy))
+    frame = frame.sort("s") if shape == "ascending" else frame
+    expected = sk.roc_auc_score(frame["y"], frame["s"], sample_weight=weight and frame[weight])
+    assert pe.evaluate(frame, label="y", score="s", weight=weight).value("roc_auc") == approx(
+        expected, abs=1e-11
+    )
 
 
 def test_calibration_bins():

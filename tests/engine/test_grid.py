@@ -106,15 +106,19 @@ def test_counts_and_losses_stay_exact_and_only_ranking_is_marked():
     assert exact.with_threshold(best["threshold"]).value("youden") == approx(best["value"])
 
 
-def test_a_streamed_file_gives_what_a_held_one_gives(tmp_path, monkeypatch):
+@pytest.mark.parametrize("spill", [False, True])
+@pytest.mark.parametrize("weight", [None, "w"])
+def test_a_streamed_file_gives_what_a_held_one_gives(tmp_path, monkeypatch, spill, weight):
     tables.binary(2, 3000).write_parquet(tmp_path / "rows.parquet")
 
     def results():
-        ev = pe.evaluate(tmp_path / "rows.parquet", label="y", score=["s", "t"], segments="g")
+        ev = pe.evaluate(tmp_path / "rows.parquet", label="y", score=["s", "t"], segments="g", weight=weight)
         return ev.checked.rows.held, ev.metrics(list(REGISTRY), by="k"), ev.compare(), ev.segments()
 
     held, *expected = results()
     monkeypatch.setattr(sources, "LARGE_ROWS", 10)
+    if spill:
+        monkeypatch.setenv("POLARS_OOC_SPILL_DIR", str(tmp_path))
     streamed_is_held, *found = results()
     assert held and not streamed_is_held
     for one, other in zip(found, expected, strict=True):
