@@ -104,24 +104,21 @@ class _Search:
     def tests(self, subset: tuple[int, ...], without: tuple[_Segment, ...]) -> dict[_Segment, _Test]:
         if (subset, without) not in self.done:
             if isinstance(self.metric, Metric):
-                codes, sizes, inside, outside = self._from_counts(self.metric, subset, without)
+                codes, *columns = self._from_counts(self.metric, subset, without)
             else:
-                codes, sizes, inside, outside = self._from_scores(subset, without)
-            _, statistic = intervals.difference(inside, outside, _FAR)
-            worse = -registry.direction(self.metric) * statistic
-            # Doubled: a two-sided level leaves room for the skew of small counts.
-            p_values = np.minimum(2 * normal_tail(worse), 1)
+                codes, *columns = self._from_scores(subset, without)
             self.done[subset, without] = {
                 _Segment(subset, tuple(code)): _Test(int(n), *numbers)
-                for code, n, *numbers in zip(
-                    codes.tolist(), sizes, inside.value, outside.value, p_values, strict=True
-                )
+                for code, n, *numbers in zip(codes.tolist(), *columns, strict=True)
             }
         return self.done[subset, without]
 
+    def _p_values(self, inside: Estimate, outside: Estimate) -> Array:
+        return normal_tail(-registry.direction(self.metric) * intervals.difference(inside, outside, _FAR)[1])
+
     def _from_counts(
         self, metric: Metric, subset: tuple[int, ...], without: Sequence[_Segment]
-    ) -> tuple[Array, Array, Estimate, Estimate]:
+    ) -> list[Array]:
         """One tally over all the columns gives every segment, and by subtraction every rest."""
         (view,) = by_levels(self.table, self.columns).views
         tally, codes = view.tally, _codes(view.groups)
@@ -138,30 +135,25 @@ class _Search:
             np.bincount(places, amounts * active[tally.group], size).reshape(len(firsts), len(cells))
             for amounts in (tally.rows, tally.weight, tally.square)
         ]
-        rows_outside = within[0].sum(axis=0) - within[0]
-        beyond = [np.where(rows_outside > 0, amounts.sum(axis=0) - amounts, 0).clip(0) for amounts in within]
+        remaining = within[0].sum(axis=0) > within[0]
+        beyond = [(amounts.sum(axis=0) - amounts).clip(0) * remaining for amounts in within]
         group, place = np.divmod(np.arange(size), len(cells))
-        inside, outside = (
-            counting.estimates(
-                [metric],
-                Tally(
-                    len(firsts),
-                    tally.classes,
-                    group,
-                    *np.divmod(cells[place], tally.classes),
-                    *(a.ravel() for a in side),
-                ),
-                self.table.reported,
-                _FAR,
-            )[0]
+        classes = np.divmod(cells[place], tally.classes)
+        sides = [
+            Tally(len(firsts), tally.classes, group, *classes, *map(np.ravel, side))
             for side in (within, beyond)
+        ]
+        inside, outside = (
+            counting.estimates([metric], side, self.table.reported, _FAR, intervals.clopper_pearson)[0]
+            for side in sides
         )
-        return codes[firsts][:, subset], within[0].sum(axis=1), inside, outside
+        p_values = self._p_values(inside, outside)
+        if metric.terms and metric.interval == "mover":  # pooled over classes, of which some may be tiny here
+            p_values = np.maximum(p_values, counting.beyond_class_mix(metric, *sides))
+        return [codes[firsts][:, subset], within[0].sum(axis=1), inside.value, outside.value, p_values]
 
     @quiet
-    def _from_scores(
-        self, subset: tuple[int, ...], without: Sequence[_Segment]
-    ) -> tuple[Array, Array, Estimate, Estimate]:
+    def _from_scores(self, subset: tuple[int, ...], without: Sequence[_Segment]) -> list[Array]:
         """The rest is the mean of the other segments. Pooling them would credit their AUC with the
         differences between them, and so make every single segment look weak."""
         table = self.table
@@ -179,12 +171,9 @@ class _Search:
             np.nan_to_num(weights * (inside.upper - inside.lower) / 2) ** 2,
         )
         rest, half = (sums.sum() - sums) / others, np.sqrt(errors.sum() - errors) / others
-        return (
-            _codes(view.groups),
-            tally.by_group(tally.rows),
-            inside,
-            Estimate(rest, rest - half, rest + half),
-        )
+        # Doubled, to leave room for the skew of small groups.
+        p_values = np.minimum(2 * self._p_values(inside, Estimate(rest, rest - half, rest + half)), 1)
+        return [_codes(view.groups), tally.by_group(tally.rows), inside.value, rest, p_values]
 
 
 def _codes(groups: pl.DataFrame) -> Array:

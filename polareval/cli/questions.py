@@ -1,6 +1,7 @@
 """The commands that evaluate a table: the report, and one for each kind of result."""
 
 import inspect
+import logging
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -48,7 +49,13 @@ def _evaluated(data: Texts, roles: dict[str, Any], by: Texts = ()) -> "Evaluatio
 
     # Naming the groups up front lets the file be read once.
     roles["segments"] = [*roles["segments"], *by]
-    return evaluate(list(data) if data[1:] else data[0], **roles)
+    evaluation = evaluate(list(data) if data[1:] else data[0], **roles)
+    for model, rows in evaluation.dropped.items():
+        if rows:
+            logging.getLogger(__name__).warning(
+                f'Rows left out for "{model}", for a missing value: {rows:,}.'
+            )
+    return evaluation
 
 
 def _question(example: str, *options: Any) -> Callable[[Callable[..., "pl.DataFrame"]], click.Command]:

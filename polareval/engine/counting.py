@@ -6,9 +6,10 @@ import numpy as np
 import polars as pl
 
 from polareval.engine import intervals
-from polareval.engine.intervals import Array, Estimate, quiet
+from polareval.engine.intervals import Array, Binomial, Bounds, Estimate, quiet
 from polareval.engine.metric import CELLS, TWO, Counts, Metric
-from polareval.engine.registry import class_weight
+from polareval.engine.registry import class_weight, direction
+from polareval.engine.significance import binomial_sum_tail
 from polareval.engine.tally import Tally
 from polareval.engine.two_by_two import TwoByTwo, as_frame, evaluated
 
@@ -17,7 +18,11 @@ _STEP = 1e-6
 
 
 def estimates(
-    metrics: Sequence[Metric], tally: Tally, reported: Sequence[int], z: float | None
+    metrics: Sequence[Metric],
+    tally: Tally,
+    reported: Sequence[int],
+    z: float | None,
+    binomial: Binomial = intervals.wilson,
 ) -> list[Estimate]:
     """Values run by group, and within a group by reported class if the metric has one for each."""
 
@@ -30,11 +35,11 @@ def estimates(
     found = []
     for metric in metrics:
         if metric.per_class:
-            estimate = by_class.estimate(metric, z)
+            estimate = by_class.estimate(metric, z, binomial)
         elif tally.classes == 2:
-            estimate = whole.estimate(metric, z)
+            estimate = whole.estimate(metric, z, binomial)
         else:
-            estimate = _pooled(metric, tally, z)
+            estimate = _pooled(metric, tally, z, binomial)
         if metric.averages and metric.averages[1] != "micro":
             base, kind = metric.averages
             values, parts = evaluated(as_frame(tally.cells), [base.expression, class_weight(TWO, kind)])
@@ -49,7 +54,8 @@ def influence(metric: Metric, tally: Tally, code: int) -> Callable[[Array, Array
     """How the metric moves with one more unit of weight in a (group, actual, predicted) cell.
 
     Such a unit changes one count of every class, so the slopes by class give those of all cells,
-    however many classes there are. A per-class metric is taken for the class `code`.
+    however many classes there are. A per-class metric is taken for the class `code`. The
+    predicted class -1 stands for a typical wrong one.
     """
     terms = _terms(metric, tally, tally.cells)
     if metric.combine is None:
@@ -65,8 +71,12 @@ def influence(metric: Metric, tally: Tally, code: int) -> Callable[[Array, Array
     slopes = []
     for cell in range(len(CELLS)):
         moved = tally.cells.copy()
-        moved[cell] *= 1 + _STEP
-        inner = (_terms(metric, tally, moved) - terms) / (_STEP * tally.cells[cell])
+        # A formula may jump where a count leaves zero, so an empty count moves by a whole row.
+        step = np.where(
+            moved[cell] > 0, _STEP * moved[cell], np.nan_to_num(tally.support / tally.class_sizes)
+        )
+        moved[cell] += step
+        inner = (_terms(metric, tally, moved) - terms) / step
         chain = [
             np.where(np.isfinite(slope), slope, 0) * weight
             for slope, weight in zip(inner, outer, strict=True)
@@ -74,6 +84,7 @@ def influence(metric: Metric, tally: Tally, code: int) -> Callable[[Array, Array
         slopes.append(np.sum(chain, axis=0))
     tp, fp, fn = (slope - slopes[3] for slope in slopes[:3])
     rest = slopes[3].sum(axis=1)
+    fp = np.column_stack([fp, (fp * tally.support).sum(axis=1) / tally.support.sum(axis=1)])
 
     def at(group: Array, actual: Array, predicted: Array) -> Array:
         own = np.where(actual == predicted, tp[group, actual], fn[group, actual] + fp[group, predicted])
@@ -83,20 +94,60 @@ def influence(metric: Metric, tally: Tally, code: int) -> Callable[[Array, Array
 
 
 @quiet
-def _pooled(metric: Metric, tally: Tally, z: float | None) -> Estimate:
+def _pooled(metric: Metric, tally: Tally, z: float | None, binomial: Binomial) -> Estimate:
     sums = _terms(metric, tally, tally.cells).sum(axis=2)
     value = _combined(metric, sums)
     if z is None or metric.interval == "none":
         return Estimate.of(value)
     if metric.interval == "wilson":
         size = intervals.effective_size(*sums, *_terms(metric, tally, tally.squares).sum(axis=2))
-        return Estimate.of(value, intervals.wilson(value, size, z), metric.limits)
-    pull = influence(metric, tally, 0)(tally.group, tally.actual, tally.predicted)
-    pull -= (tally.by_group(tally.weight * pull) / tally.by_group(tally.weight))[tally.group]
-    variance = tally.by_group(tally.square * pull**2)
-    return Estimate.of(
-        value, intervals.within_limits(value, variance, tally.sizes, z, metric.limits), metric.limits
+        return Estimate.of(value, binomial(value, size, z), metric.limits)
+    return Estimate.of(value, _class_by_class(metric, tally, value, z, binomial), metric.limits)
+
+
+def _class_by_class(metric: Metric, tally: Tally, value: Array, z: float, binomial: Binomial) -> Bounds:
+    """The delta method, except that each class's recall moves to its own bounds, as in a two-by-two table.
+
+    A class of a few rows, all right or all wrong, would otherwise seem to add no doubt.
+    """
+    at = influence(metric, tally, 0)
+    pull = at(tally.group, tally.actual, tally.predicted)
+    centred = pull - (tally.by_group(tally.weight * pull) / tally.by_group(tally.weight))[tally.group]
+    slope, (recall, size) = _recall_slopes(at, tally), _recalls(tally)
+    others = tally.by_group(tally.square * centred**2) - np.nansum(
+        slope**2 * recall * (1 - recall) / size, axis=1
     )
+    moves = [slope * (bound - recall) for bound in binomial(recall, size, z)]
+    fall, rise = (
+        np.sqrt(np.nansum(end(*moves) ** 2, axis=1) + z * z * others.clip(0))
+        for end in (np.minimum, np.maximum)
+    )
+    return value - fall, value + rise
+
+
+@quiet
+def beyond_class_mix(metric: Metric, tally: Tally, elsewhere: Tally) -> Array:
+    """The p-value that each group does worse than its classes would at the recalls found elsewhere."""
+    slope = np.nan_to_num(_recall_slopes(influence(metric, tally, 0), tally)) * direction(metric)
+    (recall, size), (usual, usual_size) = (np.nan_to_num(_recalls(side)) for side in (tally, elsewhere))
+    return binomial_sum_tail(
+        slope * (usual_size > 0), recall, size, (usual * usual_size + 0.5) / (usual_size + 1)
+    )
+
+
+def _recalls(tally: Tally) -> Bounds:
+    """Each class's recall, and its effective number of rows."""
+    tp, squares = tally.cells[0], tally.by_class(tally.square)
+    return tp / tally.support, intervals.effective_size(tp, tally.support, tally.squares[0], squares)
+
+
+def _recall_slopes(at: Callable[[Array, Array, Array], Array], tally: Tally) -> Array:
+    """How a metric with this influence moves with each class's recall."""
+    group, code = np.indices(tally.support.shape)
+    errors = tally.weight * (tally.actual != tally.predicted) * at(tally.group, tally.actual, tally.predicted)
+    fn = tally.cells[2]
+    if_wrong = np.where(fn > 0, tally.by_class(errors) / fn, at(group, code, np.full_like(code, -1)))
+    return np.asarray(tally.support * (at(group, code, code) - if_wrong))
 
 
 def _terms(metric: Metric, tally: Tally, cells: Array) -> Array:

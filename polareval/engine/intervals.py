@@ -1,5 +1,6 @@
 """An estimate with its interval, and the ways to put an interval around a number."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
 Bounds: TypeAlias = tuple[Array, Array]
+Binomial: TypeAlias = Callable[[Array, Array, float], Bounds]  # from a share, its number of rows and z
 
 # Undefined results travel as NaN through the arithmetic, and become null with a reason at the end.
 quiet = np.errstate(all="ignore")
@@ -67,6 +69,16 @@ def wilson(share: Array, size: Array, z: float) -> Bounds:
 
 
 @quiet
+def clopper_pearson(share: Array, size: Array, z: float) -> Bounds:
+    """The exact interval. Unlike Wilson's it holds far out in the tail of a small count, where searches decide."""
+    from scipy.special import betaincinv, ndtr
+
+    hits, misses = share * size, (1 - share) * size
+    lower, upper = betaincinv(hits, misses + 1, ndtr(-z)), 1 - betaincinv(misses, hits + 1, ndtr(-z))
+    return np.where(share <= 0, 0.0, lower), np.where(share >= 1, 1.0, upper)
+
+
+@quiet
 def effective_size(hits: Array, out_of: Array, hit_squares: Array, squares: Array) -> Array:
     """Kish's (1965) effective size of a weighted proportion; without weights, its number of rows.
 
@@ -105,17 +117,10 @@ def on_logit_scale(share: Array, variance: Array, size: Array, z: float) -> Boun
 
 
 @quiet
-def within_limits(
-    value: Array, variance: Array, size: Array, z: float, limits: tuple[float, float]
-) -> Bounds:
-    """Wilson's interval on the number of rows that a variance implies; a normal one if unbounded."""
-    low, width = limits[0], limits[1] - limits[0]
-    if np.isinf(width):
-        return value - z * np.sqrt(variance), value + z * np.sqrt(variance)
-    share = np.clip((value - low) / width, 0, 1)
-    implied = share * (1 - share) * width**2 / variance
-    lower, upper = wilson(share, np.where((variance < 1e-16 / size) | (implied <= 0), size, implied), z)
-    return low + width * lower, low + width * upper
+def as_proportion(share: Array, variance: Array, size: Array, z: float) -> Bounds:
+    """Wilson's interval on the number of rows that a variance implies; on `size` rows where it is zero."""
+    implied = share * (1 - share) / variance
+    return wilson(share, np.where((variance < 1e-16 / size) | (implied <= 1e-9), size, implied), z)
 
 
 @quiet

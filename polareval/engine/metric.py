@@ -99,7 +99,7 @@ class Metric:
     @property
     def method(self) -> str:
         many = (
-            "; with three or more classes, the delta method"
+            "; with three or more classes, Wilson's for each recall and the delta method for the rest"
             if self.terms and self.interval == "mover"
             else ""
         )

@@ -83,7 +83,7 @@ def fixes_class_sizes(metric: ScoreMetric) -> bool:
 def _of_class(metrics: Sequence[ScoreMetric], view: View, code: int, z: float | None) -> list[Estimate]:
     sweep = sweep_of(view, code)
     parts = in_parallel(lambda part: _moments(metrics, part, z is not None), sweep.parts(), sweep.size)
-    hits, misses = _sizes(sweep)
+    hits, misses = sweep.sizes()
     found = []
     for metric, (value, variance) in zip(metrics, np.concatenate(parts, axis=2), strict=True):
         size = hits if metric.kernel == "average_precision" else np.minimum(hits, misses)
@@ -108,16 +108,9 @@ def _moments(metrics: Sequence[ScoreMetric], sweep: Sweep, with_variance: bool) 
 
     def of(metric: ScoreMetric) -> list[Array]:
         value, influence = KERNELS[metric.kernel](steps)
-        return [value, _variance(steps, influence(), *_sizes(sweep)) if with_variance else value * np.nan]
+        return [value, _variance(steps, influence(), *sweep.sizes()) if with_variance else value * np.nan]
 
     return np.array([of(metric) for metric in metrics])
-
-
-@quiet
-def _sizes(sweep: Sweep) -> list[Array]:
-    """The effective numbers of positives and of negatives."""
-    sides = sweep.positives, sweep.negatives
-    return [np.nan_to_num(side.total() ** 2 / side.total(squared=True)) for side in sides]
 
 
 def _variance(steps: Steps, influence: Influence, hits: Array, misses: Array) -> Array:
@@ -155,7 +148,7 @@ def _bounds(
     metric: ScoreMetric, value: Array, variance: Array, size: Array, z: float, possible: Array
 ) -> Bounds:
     if metric.kernel == "ks":
-        lower, upper = intervals.within_limits(value, variance, size, z, (0, 1))
+        lower, upper = intervals.as_proportion(value, variance, size, z)
     else:
         lower, upper = intervals.on_logit_scale(value, variance, size, z)
     return np.where(possible, lower, np.nan), np.where(possible, upper, np.nan)

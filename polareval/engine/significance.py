@@ -5,7 +5,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from polareval.engine.intervals import Array
+from polareval.engine.intervals import Array, quiet
 
 # Tests read standard errors from 95% bounds where the user has turned intervals off.
 USUAL_Z = NormalDist().inv_cdf(0.975)
@@ -35,6 +35,28 @@ def mcnemar(wins: float, losses: float) -> float:
 
     fewer, more = sorted((wins, losses))
     return min(1.0, 2 * float(betainc(more, fewer + 1, 0.5))) if more else 1.0
+
+
+@quiet
+def binomial_sum_tail(weights: Array, shares: Array, sizes: Array, expected: Array) -> Array:
+    """For each row, the chance that a weighted sum of binomial shares is as low as the one seen.
+
+    This is the signed root of the likelihood ratio, with half a step for continuity. It stays true
+    when some shares rest on a row or two, where a normal tail is wrong by orders of magnitude.
+    """
+    from scipy.special import expit, logit, rel_entr
+
+    steps = np.where(sizes > 0, weights / sizes, 0)
+    largest = np.abs(steps).max(axis=1, initial=0)
+    seen = (weights * shares).sum(axis=1) + largest / 2
+    odds, low, high = logit(expected), np.full(len(seen), -20.0), np.full(len(seen), 20.0)
+    for _ in range(30):  # bisect for the likeliest shares that give the sum seen
+        middle = (low + high) / 2
+        tilted = expit(odds - (np.exp(middle) / largest)[:, None] * steps)
+        above = (weights * tilted).sum(axis=1) > seen
+        low, high = np.where(above, middle, low), np.where(above, high, middle)
+    deviance = 2 * (sizes * (rel_entr(tilted, expected) + rel_entr(1 - tilted, 1 - expected))).sum(axis=1)
+    return np.where((weights * expected).sum(axis=1) > seen, normal_tail(np.sqrt(deviance.clip(0))), 1)
 
 
 def holm(p_values: Array) -> Array:

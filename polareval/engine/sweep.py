@@ -30,6 +30,12 @@ class Sweep:
     def size(self) -> int:
         return len(self.positives.scores) + len(self.negatives.scores)
 
+    @quiet
+    def sizes(self) -> list[Array]:
+        """The effective numbers of positives and of negatives."""
+        sides = self.positives, self.negatives
+        return [np.nan_to_num(side.total() ** 2 / side.total(squared=True)) for side in sides]
+
     def parts(self) -> list["Sweep"]:
         """Its groups in blocks, which can be worked on one at a time."""
         ranges = blocks(self.positives.starts + self.negatives.starts)

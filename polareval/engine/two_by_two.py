@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from polareval.engine import intervals
-from polareval.engine.intervals import Array, Bounds, Estimate, quiet
+from polareval.engine.intervals import Array, Binomial, Bounds, Estimate, quiet
 from polareval.engine.metric import CELLS, TWO, Metric
 
 
@@ -31,18 +31,18 @@ class TwoByTwo:
     def values(self, metric: Metric) -> Array:
         return evaluated(self.frame, [metric.expression])[0]
 
-    def estimate(self, metric: Metric, z: float | None) -> Estimate:
+    def estimate(self, metric: Metric, z: float | None, binomial: Binomial = intervals.wilson) -> Estimate:
         value = self.values(metric)
         bounds: Bounds | None
         if z is None or metric.interval == "none":
             bounds = None
         elif metric.interval == "wilson":
-            bounds = intervals.wilson(*self._shares(metric)[0], z)
+            bounds = binomial(*self._shares(metric)[0], z)
         elif metric.interval == "log":
             top, bottom = self._shares(metric)
             bounds = intervals.log_ratio(top, bottom, z)
         else:
-            bounds = self._mover(metric, value, z)
+            bounds = self._mover(metric, value, z, binomial)
         return Estimate.of(value, bounds, metric.limits)
 
     def _shares(self, metric: Metric) -> list[Bounds]:
@@ -52,7 +52,7 @@ class TwoByTwo:
         return [_share(sums[i : i + 2], squares and squares[i : i + 2]) for i in range(0, len(sums), 2)]
 
     @quiet
-    def _mover(self, metric: Metric, value: Array, z: float) -> Bounds:
+    def _mover(self, metric: Metric, value: Array, z: float, binomial: Binomial) -> Bounds:
         """Zou and Donner's (2008) method of variance estimates recovery, for any formula.
 
         A table is three independent shares. Each moves to its Wilson bounds in turn, and the falls
@@ -62,7 +62,7 @@ class TwoByTwo:
         fall, rise, least = np.zeros_like(value), np.zeros_like(value), value
         for moved, (share, size) in enumerate(shares):
             ends = []
-            for bound in intervals.wilson(share, size, z):
+            for bound in binomial(share, size, z):
                 prevalence, recall, alarms = (bound if i == moved else shares[i][0] for i in range(3))
                 positives, negatives = total * prevalence, total * (1 - prevalence)
                 cells = [

@@ -56,6 +56,16 @@ def test_differences_in_prevalence_alone_are_no_weakness():
     assert segmented(population(pl.lit(False))).weak_segments().is_empty()
 
 
+def test_two_rare_classes_missed_once_each_are_no_weakness():
+    """At a recall of 0.8, two misses in two rows happen once in 25 times."""
+    everywhere = [
+        (g, y, y if right else 0, rows) for g in "abc" for y in (1, 2) for right, rows in ((1, 80), (0, 20))
+    ]
+    rows = [*everywhere, *((g, 0, 0, 100) for g in "abcd"), ("d", 1, 0, 1), ("d", 2, 0, 1)]
+    frame = pl.DataFrame(rows, schema=["g", "y", "p", "k"], orient="row")
+    assert pe.evaluate(frame, label="y", prediction="p", count="k", segments="g").weak_segments().is_empty()
+
+
 def levels(column):
     frame = tables.binary(0, len(column)).with_columns(x=pl.Series(column))
     return pe.evaluate(frame, label="y", score="s", segments="x").segments("accuracy")

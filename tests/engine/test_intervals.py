@@ -61,6 +61,18 @@ def test_a_perfect_small_table_still_leaves_doubt():
     assert all(bounds(ev, name)[0] < 0.8 for name in ("f1", "mcc", "kappa", "f1_macro"))
 
 
+def test_a_class_of_two_rows_leaves_balanced_accuracy_in_doubt():
+    frame = pl.DataFrame({"y": [0, 1, 2], "k": [10**9, 10**9, 2]})
+    lower, upper = bounds(pe.evaluate(frame, label="y", prediction="y", count="k"), "balanced_accuracy")
+    assert (lower, upper) == approx(((2 + proportion_confint(2, 2, method="wilson")[0]) / 3, 1), abs=1e-6)
+
+
+def test_a_binomial_tail_is_near_the_exact_one_on_few_rows():
+    hits, rows = np.array([[0.0], [2], [160]]), np.array([[3.0], [8], [200]])
+    found = significance.binomial_sum_tail(np.ones((3, 1)), hits / rows, rows, np.full((3, 1), 0.9))
+    assert np.log(found) == approx(stats.binom.logcdf(hits, rows, 0.9).ravel(), abs=0.5)
+
+
 def test_weights_enter_by_kishs_effective_size():
     frame = tables.binary(0, 400)
     positives = frame.filter(y=1)
