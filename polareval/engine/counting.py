@@ -62,26 +62,28 @@ def influence(metric: Metric, tally: Tally, code: int) -> Callable[[Array, Array
         outer = [np.arange(tally.classes) == code]
     else:
         sums = terms.sum(axis=2)
-        steps = _STEP * np.where(sums == 0, 1, np.abs(sums))
+        steps = _STEP * np.where(sums == 0, np.abs(sums).max(axis=0), np.abs(sums))
         value = _combined(metric, sums)
         outer = [
             ((_combined(metric, sums + step * unit[:, None]) - value) / step)[:, None]
             for step, unit in zip(steps, np.eye(len(sums)), strict=True)
         ]
-    slopes = []
-    for cell in range(len(CELLS)):
+    row = np.nan_to_num(tally.support / tally.class_sizes)
+
+    def slope_over(cell: int, step: Array) -> Array:
         moved = tally.cells.copy()
-        # A formula may jump where a count leaves zero, so an empty count moves by a whole row.
-        step = np.where(
-            moved[cell] > 0, _STEP * moved[cell], np.nan_to_num(tally.support / tally.class_sizes)
-        )
         moved[cell] += step
-        inner = (_terms(metric, tally, moved) - terms) / step
-        chain = [
-            np.where(np.isfinite(slope), slope, 0) * weight
-            for slope, weight in zip(inner, outer, strict=True)
-        ]
-        slopes.append(np.sum(chain, axis=0))
+        inner = np.nan_to_num((_terms(metric, tally, moved) - terms) / step, posinf=0, neginf=0)
+        return np.asarray(sum(part * weight for part, weight in zip(inner, outer, strict=True)))
+
+    slopes = []
+    for cell, counts in enumerate(tally.cells):
+        slopes.append(slope_over(cell, _STEP * np.where(counts > 0, counts, row)))
+        if not counts.all():  # a formula may jump where a count leaves zero: take a whole row's effect there
+            whole = slope_over(cell, row)
+            slopes[-1] = np.where(
+                (counts == 0) & (np.abs(slopes[-1]) > 10 * np.abs(whole)), whole, slopes[-1]
+            )
     tp, fp, fn = (slope - slopes[3] for slope in slopes[:3])
     rest = slopes[3].sum(axis=1)
     fp = np.column_stack([fp, (fp * tally.support).sum(axis=1) / tally.support.sum(axis=1)])
@@ -152,7 +154,8 @@ def _recall_slopes(at: Callable[[Array, Array, Array], Array], tally: Tally) -> 
 
 def _terms(metric: Metric, tally: Tally, cells: Array) -> Array:
     """Each term's value by group and class."""
-    commonest = np.arange(tally.classes) == tally.support.argmax(axis=1)[:, None]
+    largest = tally.support >= (1 - 1e-12) * tally.support.max(axis=1, keepdims=True)
+    commonest = np.arange(tally.classes) == largest.argmax(axis=1)[:, None]
     frame = as_frame(cells).hstack([pl.Series("commonest", commonest.ravel())])
     found = evaluated(frame, [term(_MANY) for term in metric.terms or [metric.formula]])
     return np.array(found, float).reshape(len(found), -1, tally.classes)
