@@ -1,24 +1,25 @@
 """Ranking metrics from sweeps: for each class, or averaged over the classes."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
 
 import numpy as np
 import polars as pl
 
 from polareval.engine import grid, intervals
 from polareval.engine.intervals import Array, Bounds, Estimate, quiet
-from polareval.engine.kernels import KERNELS
+from polareval.engine.kernels import KERNELS, Kernel
 from polareval.engine.metric import ScoreMetric
 from polareval.engine.sides import in_parallel
 from polareval.engine.spread import unbiased, variance_of
-from polareval.engine.steps import Influence, Steps
+from polareval.engine.steps import Influence, Steps, stretches
 from polareval.engine.sweep import Sweep, is_class, sweep_of, sweep_over
 from polareval.engine.view import GROUP, View, per_row
 
 APPROXIMATE = "approximate: scores were tallied on a grid"
 _CLEARLY = 1.96
+R = TypeVar("R")
 
 
 def estimates(metrics: Sequence[ScoreMetric], view: View, z: float | None) -> list[Estimate]:
@@ -46,8 +47,11 @@ def linearised(metric: ScoreMetric, view: View) -> tuple[Array, pl.Expr, Array |
 
     def run(code: int) -> tuple[Array, Influence, Array | None]:
         sweep = sweep_over(swept, columns) if metric.average == "micro" else sweep_of(swept, code)
-        value, influence = kernel(Steps(sweep))
-        return value, _on_grid(influence()) if table.approximate else influence(), sweep.error
+        passes = [_Passes([kernel], part) for part in sweep.parts()]
+        pieces = [piece for part in passes for piece in part.influences(lambda _, pulls: next(iter(pulls)))]
+        influence = Influence(*map(np.concatenate, zip(*pieces, strict=True)))
+        value = np.concatenate([part.values[0] for part in passes])
+        return value, _on_grid(influence) if table.approximate else influence, sweep.error
 
     results = in_parallel(run, [0] if metric.average == "micro" else codes, int(tally.rows.sum()))
     values = np.array([value for value, _, _ in results]).T
@@ -104,24 +108,43 @@ def _of_class(metrics: Sequence[ScoreMetric], view: View, code: int, z: float | 
 
 def _moments(metrics: Sequence[ScoreMetric], sweep: Sweep, with_variance: bool) -> Array:
     """Values and variances, by metric and group."""
-    steps = Steps(sweep)
+    passes, (hits, misses) = _Passes([KERNELS[metric.kernel] for metric in metrics], sweep), sweep.sizes()
 
-    def of(metric: ScoreMetric) -> list[Array]:
-        value, influence = KERNELS[metric.kernel](steps)
-        return [value, _variance(steps, influence(), *sweep.sizes()) if with_variance else value * np.nan]
+    def squared(steps: Steps, influences: Iterable[Influence]) -> list[Array]:
+        here, tied, below = steps.squares()
+        return [
+            steps.sum(here * pull.positive**2) * unbiased(hits)
+            + (steps.sum(tied * pull.tied**2) + steps.sum(below * pull.below**2)).clip(0) * unbiased(misses)
+            for pull in influences
+        ]
 
-    return np.array([of(metric) for metric in metrics])
+    variances = np.sum(passes.influences(squared), axis=0) if with_variance else passes.values * np.nan
+    return np.stack([passes.values, variances], axis=1)
 
 
-def _variance(steps: Steps, influence: Influence, hits: Array, misses: Array) -> Array:
-    sums = []
-    for squares, pull in zip(
-        steps.squares(), (influence.positive, influence.tied, influence.below), strict=True
-    ):
-        pull *= pull
-        pull *= squares
-        sums.append(steps.sum(pull))
-    return np.asarray(sums[0] * unbiased(hits) + (sums[1] + sums[2]).clip(0) * unbiased(misses))
+class _Passes:
+    """Kernels run over a sweep's stretches: once for their values, and again for the influences."""
+
+    @quiet
+    def __init__(self, kernels: Sequence[Kernel], sweep: Sweep) -> None:
+        self.kernels, self.sweep, self.stretches = kernels, sweep, stretches(sweep)
+        self.only = Steps(sweep) if len(self.stretches) == 1 else None
+        found = self._each(lambda _, steps: [kernel.summary(steps) for kernel in kernels])
+        self.summaries = [np.array(of_kernel) for of_kernel in zip(*found, strict=True)]
+        totals = sweep.positives.total(), sweep.negatives.total()
+        self.values = np.array(
+            [k.value(s, *totals) for k, s in zip(kernels, self.summaries, strict=True)]
+        ).clip(0, 1)
+
+    def influences(self, use: Callable[[Steps, Iterable[Influence]], R]) -> list[R]:
+        every = list(zip(self.kernels, self.summaries, self.values, strict=True))
+        return self._each(lambda i, steps: use(steps, (k.influence(steps, v, s, i) for k, s, v in every)))
+
+    def _each(self, work: Callable[[int, Steps], R]) -> list[R]:
+        def run(i: int) -> R:
+            return work(i, self.only or Steps(self.sweep, *self.stretches[i]))
+
+        return in_parallel(quiet(run), range(len(self.stretches)), self.sweep.size)
 
 
 @quiet
@@ -175,7 +198,7 @@ def _rounded_up(bound: float) -> str:
 
 def _on_grid(influence: Influence) -> Influence:
     cells = pl.select(grid.cell(pl.lit(pl.Series(influence.scores)))).to_series().to_numpy()
-    return replace(influence, scores=cells)
+    return influence._replace(scores=cells)
 
 
 def _interleaved(by_class: Sequence[Estimate]) -> Estimate:

@@ -1,7 +1,8 @@
 """A sweep reduced to one step for each distinct score of a positive: all that ranking metrics need."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,17 +10,31 @@ from polareval.engine.intervals import Array
 from polareval.engine.sides import search, spread
 from polareval.engine.sweep import Sweep
 
+_STRETCH = 1 << 16
+
+
+def stretches(sweep: Sweep) -> list[tuple[int, int]]:
+    """The positives of one large group in ranges that split no tie; those of several groups in one range."""
+    scores = sweep.positives.scores
+    if len(sweep.positives.starts) != 2 or len(scores) <= _STRETCH:
+        return [(0, len(scores))]
+    return list(pairwise([*np.unique(scores.searchsorted(scores[:-1:_STRETCH])).tolist(), len(scores)]))
+
 
 class Steps:
-    """Ascending within each group, and closed by a step of no weight above every score."""
+    """Ascending within each group, and closed by a step of no weight above every score.
 
-    def __init__(self, sweep: Sweep) -> None:
-        self.sweep, scores, others = sweep, sweep.positives.scores, sweep.negatives
+    `low` and `high` narrow it to one of the sweep's `stretches`.
+    """
+
+    def __init__(self, sweep: Sweep, low: int = 0, high: int | None = None) -> None:
+        self.sweep, scores, others = sweep, sweep.positives.scores[low:high], sweep.negatives
         new = np.ones(len(scores), bool)
         np.not_equal(scores[1:], scores[:-1], out=new[1:])
-        self._first = np.flatnonzero(new)
-        self.scores = scores if len(self._first) == len(scores) else scores[self._first]
-        self.starts = self._first.searchsorted(sweep.positives.starts)
+        first = np.flatnonzero(new)
+        self.scores = scores if len(first) == len(scores) else scores[first]
+        self.starts = first.searchsorted(sweep.positives.starts - low)
+        self._first, self._low, self._high = first + low, low, low + len(scores)
         self._reach = others.locate(self.scores, self.starts)
         self._ties = np.flatnonzero(others.scores[self._reach] == self.scores)
         self._tie_starts = self._ties.searchsorted(self.starts)
@@ -37,33 +52,38 @@ class Steps:
 
     def squares(self) -> tuple[Array, Array, Array]:
         """Squared weights of the positives on each step, the negatives on it, and those just below it."""
+        positives, negatives = self.sweep.positives, self.sweep.negatives
         _, fp, here, tied = (
             self._weights(squared=True) if self.sweep.weighted else (0, self.fp, self.here, self.tied)
         )
         below = np.empty_like(fp)
         np.subtract(fp[:-1], tied[:-1], out=below[1:])
-        below[self.starts[:-1]] = self.sweep.negatives.total(squared=True)
+        below[self.starts[:-1]] = negatives.total(squared=True)
+        if self._low:
+            past = negatives.scores.searchsorted(positives.scores[self._low - 1 : self._low], "right")
+            below[:1] = negatives.weight_from(past, self.starts, squared=True)
         below -= fp
         return here, tied, below
 
     def _weights(self, *, squared: bool) -> tuple[Array, Array, Array, Array]:
-        tp = self.sweep.positives.weight_from(self._first, self.starts, squared=squared)
-        fp = self.sweep.negatives.weight_from(self._reach, self.starts, squared=squared)
+        positives, negatives = self.sweep.positives, self.sweep.negatives
+        tp = positives.weight_from(self._first, self.starts, squared=squared)
+        fp = negatives.weight_from(self._reach, self.starts, squared=squared)
         here, tied = np.empty_like(tp), np.zeros(len(fp))
         np.subtract(tp[:-1], tp[1:], out=here[:-1])
         here[self.starts[1:] - 1] = 0
-        tied[self._ties] = fp[self._ties] - self.sweep.negatives.weight_from(
+        if self._high < len(positives.scores):
+            here[-1:] = tp[-1] - positives.weight_from(np.array([self._high]), self.starts, squared=squared)
+        tied[self._ties] = fp[self._ties] - negatives.weight_from(
             self._past, self._tie_starts, squared=squared
         )
         return tp, fp, here, tied
 
 
-@dataclass(frozen=True, eq=False)
-class Influence:
+class Influence(NamedTuple):
     """How far a unit of weight moves a ranking metric, by where the row stands among the steps."""
 
     scores: Array
-    starts: Array
     positive: Array
     tied: Array  # a negative on the step
     below: Array  # a negative between the step and the one before
@@ -71,12 +91,14 @@ class Influence:
     def lookup(self, share: Array) -> Callable[[Array, Array, Array], Array]:
         """From rows' group, side and score to their influence, times a share for each group."""
         scores, levels, keys = self.scores, None, self.scores
+        starts = np.append(0, np.flatnonzero(np.isnan(scores)) + 1)
         table = np.column_stack([self.below, self.tied, self.positive])
-        table *= spread(share, self.starts)[:, None]
-        pulls = np.nan_to_num(table, copy=False, posinf=0, neginf=0).ravel()  # a class left out pulls nothing
-        if len(self.starts) > 2:  # as integers that ascend across groups, one search serves them all
+        table *= spread(share, starts)[:, None]
+        table[~np.isfinite(table)] = 0  # a class that is left out pulls nothing
+        pulls = table.ravel()
+        if len(share) > 1:  # as integers that ascend across groups, one search serves them all
             levels = np.unique(scores)
-            keys = spread(np.arange(len(share)), self.starts) * len(levels) + search(levels, scores)
+            keys = spread(np.arange(len(share)), starts) * len(levels) + search(levels, scores)
 
         def at(group: Array, hit: Array, score: Array) -> Array:
             score = score.astype(scores.dtype, copy=False)

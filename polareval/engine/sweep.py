@@ -10,9 +10,10 @@ import polars as pl
 
 from polareval.engine import grid
 from polareval.engine.intervals import Array, quiet
-from polareval.engine.sides import Gathered, Side, allocated, blocks, sorted_sides
+from polareval.engine.sides import Side, blocks
+from polareval.engine.sorting import Runs, laid_out, sort_sides
 from polareval.engine.view import GROUP, View
-from polareval.inputs.rows import explained, merge
+from polareval.inputs.rows import merge
 from polareval.inputs.survey import chosen
 
 # Columns of a score and of whether the row is positive for it. Several are pooled, as in a micro average.
@@ -62,75 +63,89 @@ def is_class(view: View, code: int) -> pl.Expr:
 
 
 def sweep_over(view: View, pairs: Pairs) -> Sweep:
+    weighted, error = view.weight is not None, None
+    folder = None if view.table.rows.held else os.environ.get("POLARS_OOC_SPILL_DIR")
     if view.table.approximate:
-        gathered, error = _from_grid(view, pairs)
+        sides, error = _from_grid(view, pairs)
+    elif folder:
+        sides = [
+            _through_disk(view, _columns(view, pairs, numbered=True), hit, folder) for hit in (True, False)
+        ]
     else:
-        gathered, error = [_from_rows(view, pairs, positive) for positive in (True, False)], None
-    weighted = view.weight is not None
-    positives, negatives = sorted_sides(gathered, weighted)
-    return Sweep(positives, negatives, weighted, error)
+        sides = _from_rows(view, _columns(view, pairs, numbered=False))
+    sort_sides(sides, ordered=bool(view.table.approximate or folder))
+    return Sweep(sides[0], sides[1], weighted, error)
 
 
-def _from_rows(view: View, pairs: Pairs, positive: bool) -> Gathered:
-    rows, weight = view.table.rows, view.factor()
-    folder = None if rows.held else os.environ.get("POLARS_OOC_SPILL_DIR")
-    frame = chosen(rows.lazy, view.model.keep, view.keys)
-    if view.weight_needs_group or folder:
+def _columns(view: View, pairs: Pairs, *, numbered: bool) -> pl.LazyFrame:
+    """The rows that count, as their keys or group number, `hit`, `score`, and any weights and squares."""
+    frame, weight = chosen(view.table.rows.lazy, view.model.keep, view.keys), view.factor()
+    if view.weight_needs_group or numbered:
         frame = view.numbering()(frame)
-    amounts = {}
-    if weight is not None:
-        frame = frame.with_columns(__weight=weight.cast(pl.Float64)).filter(pl.col("__weight") > 0)
-        amounts["weight"] = pl.col("__weight")
-    if view.weight is not None and (view.count is not None or view.repeats > 1):
-        amounts["square"] = pl.col("__weight") * view.weight * view.repeats
-    keys = {"g": GROUP} if folder else {name: pl.col(f"__{name}") for name in view.keys}
-    plans = [
-        frame.filter(hit if positive else ~hit).select(**keys, score=score, **amounts) for score, hit in pairs
-    ]
-    plan = pl.concat(plans, how="vertical_relaxed") if plans[1:] else plans[0]
-    if folder:
-        return _through_disk(view, plan, folder)
-    if not keys:
-        found = rows.collect(plan)
-        return Gathered([column.to_numpy() for column in found], np.zeros(1, int), np.array([found.height]))
-    lists = rows.collect(plan.group_by(*keys).agg(pl.all()))
-    places = lists.select(*keys, length=pl.col("score").list.len().cast(pl.Int64))
-    places = view.numbered(places.with_columns(begin=pl.col("length").cum_sum() - pl.col("length")))
-    begins, lengths = (view.dense(places, name).astype(int) for name in ("begin", "length"))
-    return Gathered([column.explode().to_numpy() for column in lists.drop(keys)], begins, lengths)
+    keys = {"g": GROUP} if numbered else {name: pl.col(f"__{name}") for name in view.keys}
+    amounts = {} if weight is None else {"weight": weight.cast(pl.Float64)}
+    if (
+        (square := view.factor(2)) is not None
+        and view.weight is not None
+        and (view.count is not None or view.repeats > 1)
+    ):
+        amounts["square"] = square
+    plans = [frame.select(**keys, hit=hit, score=score, **amounts) for score, hit in pairs]
+    return pl.concat(plans, how="vertical_relaxed") if plans[1:] else plans[0]
 
 
-def _through_disk(view: View, plan: pl.LazyFrame, folder: str) -> Gathered:
+def _from_rows(view: View, plan: pl.LazyFrame) -> list[Side]:
+    keys, groups = list(view.keys), view.tally.groups
+
+    def split(batch: pl.DataFrame) -> list[Runs]:
+        sides = [batch.lazy().filter(_on_side(batch.columns, hit)).drop("hit") for hit in (True, False)]
+        if not keys:
+            return [Runs.whole(side.collect(engine="in-memory")) for side in sides]
+        found = []
+        for side in sides:
+            lists = side.group_by(keys).agg(pl.all()).collect(engine="in-memory")
+            numbers = view.numbered(lists.select(keys))["g"].to_numpy()
+            columns = [column.explode() for column in lists.drop(keys)]
+            found.append(
+                Runs(pl.DataFrame(columns), numbers, lists["score"].list.len().to_numpy().astype(int))
+            )
+        return found
+
+    # Slices keep the copies that Polars makes small.
+    pieces = list(map(split, view.table.rows.batches(plan)))
+    sides = []
+    for _ in range(2):
+        runs = [piece.pop(0) for piece in pieces]
+        lengths = sum(np.bincount(part.groups, part.lengths, groups) for part in runs)
+        sides.append(laid_out(runs, np.asarray(lengths, int), view.weight is not None))
+    return sides
+
+
+def _through_disk(view: View, plan: pl.LazyFrame, hit: bool, folder: str) -> Side:
     """Let Polars sort, spilling as it must, and keep the result in files that the system pages in."""
     rows = view.table.rows
+    plan = plan.filter(_on_side(plan.collect_schema().names(), hit)).drop("hit")
     lengths = view.dense(rows.collect(plan.group_by("g").len()), "len").astype(int)
-    ordered = plan.sort("g", "score").drop("g") if view.keys else plan.drop("g").sort("score")
-    kinds = [column.to_numpy().dtype for column in ordered.collect_schema().to_frame()]
-    columns, filled = [allocated(lengths.sum(), kind, folder) for kind in kinds], 0
-    with explained():
-        for batch in ordered.collect_batches():
-            for column, values in zip(columns, batch, strict=True):
-                column[filled : filled + batch.height] = values.to_numpy()
-            filled += batch.height
-    return Gathered(columns, lengths.cumsum() - lengths, lengths, ordered=True, folder=folder)
+    ordered = plan.sort(["g", "score"] if view.keys else "score")
+    return laid_out(map(Runs.by_number, rows.batches(ordered)), lengths, view.weight is not None, folder)
+
+
+def _on_side(columns: Sequence[str], hit: bool) -> pl.Expr:
+    side = pl.col("hit") if hit else ~pl.col("hit")
+    return side & (pl.col("weight") > 0) if "weight" in columns else side
 
 
 @quiet
-def _from_grid(view: View, pairs: Pairs) -> tuple[list[Gathered], Array]:
-    cells = grid_tally(view, pairs)
-    weight, square = ("rows", "rows") if view.weight is None else ("weight", "square")
-    sides = []
-    for prefix in ("hit_", "miss_"):
-        filled = cells.filter(pl.col(prefix + weight) > 0)
-        lengths = np.bincount(filled["g"].to_numpy(), minlength=view.tally.groups)
+def _from_grid(view: View, pairs: Pairs) -> tuple[list[Side], Array]:
+    cells, weighted = grid_tally(view, pairs), view.weight is not None
+    amounts, sides = ["weight", "square"] if weighted else ["rows"], []
+    hits, misses = (pl.col(prefix + amounts[0]).cast(pl.Float64) for prefix in ("hit_", "miss_"))
+    for prefix, weight in (("hit_", hits), ("miss_", misses)):
         # A cell stands at its lowest score, so each threshold is an observed one with exact counts.
-        columns = [
-            filled[name].cast(pl.Float64).to_numpy()
-            for name in ("min_score", prefix + weight, prefix + square)
-        ]
-        sides.append(Gathered(columns, lengths.cumsum() - lengths, lengths, ordered=True))
+        filled = cells.filter(weight > 0).select("g", "min_score", *(prefix + name for name in amounts))
+        lengths = np.bincount(filled["g"].to_numpy(), minlength=view.tally.groups)
+        sides.append(laid_out([Runs.by_number(filled)], lengths, weighted))
     # A positive and a negative in one cell count half, and would count between 0 and 1 if told apart.
-    hits, misses = (pl.col(prefix + weight).cast(pl.Float64) for prefix in ("hit_", "miss_"))
     mixed = pl.col("min_score") < pl.col("max_score")
     sums = cells.select("g", hits=hits, misses=misses, doubtful=hits * misses * mixed)
     return sides, view.dense(sums, "doubtful") / (2 * view.dense(sums, "hits") * view.dense(sums, "misses"))

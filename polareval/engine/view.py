@@ -74,7 +74,9 @@ class View:
         if not self.keys:
             return frame.hstack([pl.Series("g", np.zeros(frame.height, np.int64))])
         numbers = self.groups.with_columns(g=pl.int_range(pl.len()))
-        return frame.join(numbers, on=list(self.keys), nulls_equal=True).drop(self.keys)
+        return frame.join(numbers, on=list(self.keys), nulls_equal=True, maintain_order="left").drop(
+            self.keys
+        )
 
     def numbering(self) -> Callable[[pl.LazyFrame], pl.LazyFrame]:
         """The step that gives rows their `GROUP`."""

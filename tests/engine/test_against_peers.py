@@ -167,8 +167,8 @@ def test_curves_in_blocks_of_any_size(seed, weighted, block):
 @pytest.mark.parametrize("weight", [None, "w"])
 def test_tables_long_enough_for_threads_and_streaming(dtype, weight):
     random = np.random.default_rng(0)
-    frame = tables.binary(0, 20 * sides._LONG).with_columns(
-        s=(pl.col("y") + pl.Series(random.normal(size=20 * sides._LONG))).cast(dtype)
+    frame = tables.binary(0, 20 * sides.LONG).with_columns(
+        s=(pl.col("y") + pl.Series(random.normal(size=20 * sides.LONG))).cast(dtype)
     )
     ev = pe.evaluate(frame, label="y", score="s", weight=weight)
     for found, part in ((ev.table(), frame), (ev.table(by="g")[0], frame.filter(g="x"))):
@@ -181,7 +181,7 @@ def test_tables_long_enough_for_threads_and_streaming(dtype, weight):
 @pytest.mark.parametrize("weight", [None, "w"])
 @pytest.mark.parametrize("shape", ["ascending", "nearly equal", "tied", "signed zeros"])
 def test_shortcuts_for_long_tables_keep_the_exact_order(shape, weight):
-    frame, random = tables.binary(0, 5 * sides._LONG), np.random.default_rng(0)
+    frame, random = tables.binary(0, 5 * sides.LONG), np.random.default_rng(0)
     noisy = frame["y"].to_numpy() + random.normal(size=frame.height)
     scores = {
         "nearly equal": 1 + 1e-12 * noisy,

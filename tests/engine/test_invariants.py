@@ -15,6 +15,7 @@ AVERAGED = [
     for kind in ("macro", "weighted", "micro")
 ]
 EVERY = [*REGISTRY, *AVERAGED, "top2_accuracy"]
+RANKING = ["roc_auc", "average_precision", "ks", "average_precision_macro", "ks_weighted"]
 RATES = [name for name in EVERY if name not in ("tp", "fp", "fn", "tn")]
 problems = pytest.mark.parametrize(
     ("make", "roles"),
@@ -117,6 +118,26 @@ def test_long_data_gives_what_wide_data_gives(seed):
     long = pe.evaluate(long, label="y", score="value", model="variable", id="id")
     assert_same(long.metrics(EVERY, by="g"), wide.metrics(EVERY, by="g"))
     assert_same(long.compare(EVERY), wide.compare(EVERY))
+
+
+@problems
+@pytest.mark.parametrize("weight", [None, "w"])
+@few
+@given(tables.seeds)
+def test_the_sizes_of_batches_blocks_and_stretches_never_matter(make, roles, weight, seed):
+    def both():
+        ev = pe.evaluate(make(seed), label="y", weight=weight, **roles)
+        return pl.concat([ev.metrics(RANKING), ev.metrics(RANKING, by="g").drop("g")])
+
+    whole = both()
+    with pytest.MonkeyPatch.context() as patch:
+        for name, size in {
+            "inputs.rows._BATCH_ROWS": 25,
+            "engine.sides.BLOCK": 16,
+            "engine.steps._STRETCH": 4,
+        }.items():
+            patch.setattr(f"polareval.{name}", size)
+        assert_same(both(), whole)
 
 
 def test_the_same_input_gives_the_same_digits():
