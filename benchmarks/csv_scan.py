@@ -14,7 +14,7 @@ import polars as pl
 
 from polareval.inputs.sources import Kind, open_source
 
-ROUNDS = 7
+ROUNDS = 11
 CASES: dict[str, dict[str, Kind]] = {
     "label, score": {"label": "label", "score": "number"},
     "label, score, segment": {"label": "label", "score": "number", "region": "key"},
@@ -36,14 +36,15 @@ def write(path: Path, rows: int) -> None:
     ).write_csv(path)
 
 
-def seconds(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
+def seconds(work: Callable[[], object]) -> tuple[float, float]:
+    """Wall time and CPU time. The second changes less when the machine is busy."""
+    wall, cpu = time.perf_counter(), time.process_time()
     work()
-    return time.perf_counter() - start
+    return time.perf_counter() - wall, time.process_time() - cpu
 
 
-def race(path: Path, kinds: dict[str, Kind]) -> tuple[float, float]:
-    """The best times of Polars and of polareval, which take turns."""
+def race(path: Path, kinds: dict[str, Kind]) -> str:
+    """The best times of Polars and of polareval, which take turns, as the cells of a table."""
     rounds = [
         (
             seconds(lambda: pl.scan_csv(path, try_parse_dates=True).select(list(kinds)).collect()),
@@ -51,18 +52,18 @@ def race(path: Path, kinds: dict[str, Kind]) -> tuple[float, float]:
         )
         for _ in range(ROUNDS)
     ]
-    return min(polars for polars, _ in rounds), min(ours for _, ours in rounds)
+    polars, ours = np.min(rounds, axis=0)
+    return " | ".join(f"{wall:.2f} / {cpu:.2f}" for wall, cpu in (polars, ours, ours / polars))
 
 
 def main(rows: int = 10_000_000) -> None:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "predictions.csv")
         write(path, rows)
-        print(f"{rows:,} rows, {path.stat().st_size / 1e6:.0f} MB, best of {ROUNDS}\n")
-        print("| columns | Polars | polareval | ratio |\n|---|---|---|---|")
+        print(f"{rows:,} rows, {path.stat().st_size / 1e6:.0f} MB; wall / CPU seconds, best of {ROUNDS}\n")
+        print("| Columns | Polars | polareval | Ratio |\n|---|---|---|---|")
         for name, kinds in CASES.items():
-            polars, ours = race(path, kinds)
-            print(f"| {name} | {polars:.2f} s | {ours:.2f} s | {ours / polars:.2f} |")
+            print(f"| {name} | {race(path, kinds)} |")
 
 
 if __name__ == "__main__":
