@@ -100,7 +100,7 @@ def github_workflow(config: Config, at: time) -> dict[str, str]:
         "        with:",
         f'          python-version: "{sys.version_info.major}.{sys.version_info.minor}"',
         *[f"      - run: {pango}"] * ("pdf" in config.formats),
-        f"      - run: {_yaml(shlex.join(['pip', 'install', _requirement(config)]))}",
+        *_install_step(config),
         "      - uses: actions/cache/restore@v4",
         "        with:",
         f"          path: {folder}",
@@ -129,17 +129,31 @@ def _command(config: Config) -> list[str]:
     return [sys.executable, "-P", "-m", "polareval", "audit", str(config.path), "--catch-up"]
 
 
-def _requirement(config: Config) -> str:
-    """This very release, from where it was installed, with the extras that the config needs."""
+def _install_step(config: Config) -> list[str]:
+    """This very commit, with the extras that the config needs.
+
+    Never by name alone: whoever held that name on a package index would be handed the audit's secrets.
+    """
     needs = {"alerts": config.urls_env, "postgres": config.url_env, "spark": config.spark_table}
     extras = ",".join(extra for extra, needed in needs.items() if needed)
-    name, installed = f"polareval[{extras}]" if extras else "polareval", distribution("polareval")
-    origin = json.loads(installed.read_text("direct_url.json") or "{}")
-    if vcs := origin.get("vcs_info"):  # installers leave credentials out of this record
-        return f"{name} @ {vcs['vcs']}+{origin['url']}@{vcs['commit_id']}"
-    if origin:
-        log.warning("This polareval came from no package index. Point the workflow's pip line at your copy.")
-    return f"{name}=={installed.version}"
+    name = f"polareval[{extras}]" if extras else "polareval"
+    origin = json.loads(distribution("polareval").read_text("direct_url.json") or "{}")
+    if "vcs_info" in origin and not origin["url"].startswith(
+        "file:"
+    ):  # installers leave credentials out of this
+        source = f"{origin['vcs_info']['vcs']}+{origin['url']}@{origin['vcs_info']['commit_id']}"
+        return [f"      - run: {_yaml(shlex.join(['pip', 'install', f'{name} @ {source}']))}"]
+    log.warning(
+        "Set the repository variable POLAREVAL_SOURCE to where pip finds polareval, such as git+https://..."
+    )
+    command = (
+        f'pip install "{name} @ ${{POLAREVAL_SOURCE:?set this repository variable to a URL of polareval}}"'
+    )
+    return [
+        f"      - run: {_yaml(command)}",
+        "        env:",
+        "          POLAREVAL_SOURCE: ${{ vars.POLAREVAL_SOURCE }}",
+    ]
 
 
 def _cron_word(word: str | Path) -> str:

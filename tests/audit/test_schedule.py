@@ -83,7 +83,7 @@ def test_the_workflow_runs_from_the_repository_and_keeps_its_history(cli, awkwar
     workflow = yaml.safe_load(cli("schedule", awkward.config, "--at", "23:30", "--for", "github").stdout)
     assert workflow[True]["schedule"] == [{"cron": "30 23 * * *"}]  # YAML 1.1 reads `on` as true
     *_, install, restore, run, save, _ = workflow["jobs"]["audit"]["steps"]
-    assert "polareval[alerts]" in install["run"]
+    assert "polareval[alerts] @ " in install["run"]  # from a URL, never by a name that a stranger may hold
     assert run["env"] == {"ALERTS": "${{ secrets.ALERTS }}"}
     assert (save["if"], save["with"]["path"]) == ("always()", restore["with"]["path"])
     echoed = run["run"].replace("polareval audit", "printf '%s\\n'")
