@@ -1,0 +1,1 @@
+"""Races against peers, and simulations. Run each as `python -m benchmarks.<name>`."""

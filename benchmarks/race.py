@@ -1,0 +1,191 @@
+"""Race every feature against the fastest peer that does the same work, checking the answers first.
+
+python -m benchmarks.race [--only WORDS] [--evidently PYTHON]
+"""
+
+import argparse
+import json
+import os
+import platform
+import re
+import sys
+import tempfile
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from benchmarks import tables
+from benchmarks.contests import CONTESTS
+from benchmarks.printing import markdown
+from benchmarks.processes import POLAREVAL, best, run, timed
+
+HEADER = ["work", "rows", "polareval", "fastest peer", "its time", "ratio", "aim", "our MB", "its MB"]
+LIBRARIES = ["polars", "numpy", "rapidstats", "scors", "polars-ds", "scikit-learn", "fairlearn"]
+PEER_SCRIPT = """
+import polars as pl, sys
+from rapidstats.metrics import roc_auc
+rows = pl.read_parquet(sys.argv[1], columns=["hit", "s"])
+print(roc_auc(rows["hit"], rows["s"]))
+"""
+
+
+def duration(seconds):
+    return f"{seconds:.2f} s" if seconds >= 1 else f"{seconds * 1000:.3g} ms"
+
+
+def line(work, rows, ours, peer, theirs, aim, *memory):
+    ratio = theirs / ours
+    verdict = (
+        ""
+        if not aim
+        else ("ahead" if aim == 1 else f"{aim:.2g}x" if aim < 100 else f"{aim}x")
+        + " (missed)" * (ratio < aim)
+    )
+    shown = f"{ratio:.2g}x" if ratio < 10 else f"{ratio:,.0f}x"
+    found = [
+        work,
+        f"{rows:,}" if rows else "",
+        duration(ours),
+        peer,
+        duration(theirs),
+        f"**{shown}**",
+        verdict,
+        *memory,
+    ]
+    print(*found, sep="  ", file=sys.stderr)
+    return found
+
+
+def race(number, rows, folder):
+    contest = CONTESTS[number]
+    table = contest.table(rows)
+    expected, first = np.ravel(contest.ours(table)), {}
+    for name, work in contest.peers.items():
+        first[name], answer = timed(work, table)
+        np.testing.assert_allclose(
+            np.ravel(answer), expected, rtol=1e-6, err_msg=f"{contest.work}: {name} disagrees"
+        )
+    # Small tables may have been timed cold, so all their peers run again.
+    close = {name: contest.peers[name] for name in first if first[name] < max(2 * min(first.values()), 0.1)}
+    rounds = 200 if rows < 10**5 else 5 if min(first.values()) < 2 else 2
+    runners = {"polareval": contest.ours, **close}
+    times = np.min([[timed(work, table)[0] for work in runners.values()] for _ in range(rounds)], axis=0)
+    peer = list(close)[times[1:].argmin()]
+    memory = ["", ""]
+    if rows == contest.sizes[-1] and rows >= 10**6:
+        table.write_ipc(folder / "table.arrow")
+        used = table.select(contest.columns).estimated_size("mb")
+        child = [sys.executable, "-m", "benchmarks.race", "--memory", number, folder / "table.arrow"]
+        ours, theirs = (float(run(*child, who)[2]) for who in ("polareval", peer))
+        memory = [f"{ours:.0f} ({1 + ours / used:.1f}x)", f"{theirs:.0f}"]
+    aim = contest.target if rows == contest.sizes[-1] else 0
+    return line(contest.work, rows, times[0], peer, times[1:].min(), aim, *memory)
+
+
+def added_memory(number, path, who):
+    """In a fresh process, the MB that one run adds at its peak to the table and the libraries."""
+
+    def status(name):
+        return int(re.search(rf"{name}:\s+(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
+
+    contest, table = CONTESTS[int(number)], pl.read_ipc(path)
+    work = contest.ours if who == "polareval" else contest.peers[who]
+    table.select(pl.all().max())
+    Path("/proc/self/clear_refs").write_text("5")
+    before = status("VmRSS")
+    work(table)
+    print(status("VmHWM") - before)
+
+
+def whole_processes(folder, evidently):
+    def pair(work, rows, ours, peer, theirs, aim, rounds=5):
+        mine, other = best([ours, theirs], rounds)
+        return (
+            line(work, rows, mine[0], peer, other[0], aim, f"{mine[1]:.0f}", f"{other[1]:.0f}"),
+            mine[2],
+            other[2],
+        )
+
+    polars = [sys.executable, "-c", "import polars"]
+    yield pair(
+        "`import polareval`",
+        0,
+        [sys.executable, "-c", "import polareval"],
+        "`import polars`",
+        polars,
+        1 / 1.5,
+    )[0]
+    loaded = [sys.executable, "-c", "from polareval import evaluate"]
+    yield pair("the same, with the engine loaded", 0, loaded, "`import polars`", polars, 0)[0]
+    yield pair("`polareval --help`", 0, [POLAREVAL, "--help"], "`import polars`", polars, 1 / 1.5)[0]
+    for rows in (1000, 10**6, 10**7):
+        path = folder / f"{rows}.parquet"
+        tables.binary(rows).write_parquet(path)
+        ours = [POLAREVAL, "metrics", path, "--label=y", "--score=s", "--metric=roc_auc", "--format=json"]
+        found, mine, other = pair(
+            "`polareval metrics`: AUC from Parquet",
+            rows,
+            ours,
+            "a rapidstats script",
+            [sys.executable, "-c", PEER_SCRIPT, path],
+            0,
+        )
+        np.testing.assert_allclose(json.loads(mine)[0]["value"], float(other), rtol=1e-6)
+        yield found
+    if evidently:
+        path, script = folder / f"{10**6}.parquet", Path(__file__).with_name("evidently_peer.py")
+        ours = [POLAREVAL, "report", path, "--label=y", "--score=s", "-o", folder / "ours.html"]
+        yield pair(
+            "`polareval report`: Parquet to HTML",
+            10**6,
+            ours,
+            "Evidently",
+            [evidently, script, path, folder / "theirs.html"],
+            5,
+            3,
+        )[0]
+
+
+def growth(folder):
+    roles = (
+        "--label y --score a --score b --score c --fold fold --segment region --segment plan --segment age"
+    )
+    lines = []
+    for rows in (10**6, 10**7):
+        tables.full(rows).write_parquet(folder / "full.parquet")
+        command = [POLAREVAL, "report", folder / "full.parquet", *roles.split(), "-o", folder / "full.html"]
+        html, both = best([command, [*command, "-o", folder / "full.pdf"]], 1)
+        lines.append([f"{rows:,}", duration(html[0]), duration(both[0]), f"{html[1]:.0f}"])
+    return markdown(["rows", "HTML", "HTML and PDF", "peak MB (HTML)"], lines)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", default="", help='contests whose name holds these words, or "processes"')
+    parser.add_argument("--evidently", help="the Python of an environment with evidently and pandas<3")
+    parser.add_argument("--memory", nargs=3, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.memory:
+        return added_memory(*options.memory)
+    with tempfile.TemporaryDirectory() as name:
+        folder, processes = Path(name), options.only in "processes"
+        chosen = [
+            (i, rows)
+            for i, contest in enumerate(CONTESTS)
+            if options.only in contest.work
+            for rows in contest.sizes
+        ]
+        lines = [race(*entry, folder) for entry in chosen]
+        print(markdown(HEADER, [*lines, *(whole_processes(folder, options.evidently) if processes else [])]))
+        if processes:
+            print(growth(folder))
+    versions = ", ".join(f"{library} {version(library)}" for library in LIBRARIES)
+    return print(
+        f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, {versions}"
+    )
+
+
+if __name__ == "__main__":
+    main()
