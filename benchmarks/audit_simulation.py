@@ -140,9 +140,7 @@ def main():
             return cost(Path(scratch), random)
         if options.nights:
             healthy(Path(scratch), random, options.max_drop, options.nights)
-        return breaks(
-            Path(scratch), random, options.max_drop, options.breaks, min(options.followed, options.breaks)
-        )
+        return breaks(Path(scratch), random, options.max_drop, options.breaks, min(options.followed, options.breaks))
 
 
 if __name__ == "__main__":

@@ -62,9 +62,7 @@ def coverage(make, rows, names, roles, **setting):
     truth = pe.evaluate(make(random, POPULATION, **setting), "y", confidence=None, **roles).metrics(names)
     scale = pl.when(pl.col("metric").is_in(COUNTS)).then(rows / POPULATION).otherwise(1)
     # The models are calibrated, so the true calibration error is 0.
-    truth = truth.select(
-        "metric", truth=pl.when(pl.col("metric") != "ece").then(pl.col("value") * scale).otherwise(0)
-    )
+    truth = truth.select("metric", truth=pl.when(pl.col("metric") != "ece").then(pl.col("value") * scale).otherwise(0))
     trials = make(random, rows * TRIALS, **setting).with_columns(trial=pl.int_range(pl.len()) // rows)
     found = pe.evaluate(trials, "y", **roles).metrics(names, by="trial").join(truth, on="metric")
     return dict(found.group_by("metric").agg(pl.col("truth").is_between("lower", "upper").mean()).rows())
@@ -97,9 +95,7 @@ if __name__ == "__main__":
             "1,000 rows": coverage(binary, 1000, BINARY, score),
             "80 rows": coverage(binary, 80, BINARY, score),
             "1,000, weighted": coverage(binary, 1000, BINARY, score | {"weight": "w"}, weighted=True),
-            "1,000, 2% positive": coverage(
-                binary, 1000, BINARY, score | {"threshold": 0.05}, prevalence=0.02
-            ),
+            "1,000, 2% positive": coverage(binary, 1000, BINARY, score | {"threshold": 0.05}, prevalence=0.02),
             "80, AUC 0.95": coverage(binary, 80, BINARY, score, auc=0.95),
         },
     )

@@ -21,9 +21,7 @@ print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).
 def run(*command, **environment):
     """Seconds, peak MB and what was printed."""
     line = [sys.executable, "-S", "-c", STARTER, *map(str, command)]
-    printed = subprocess.run(
-        line, env=ENVIRONMENT | environment, stdout=subprocess.PIPE, text=True, check=True
-    ).stdout
+    printed = subprocess.run(line, env=ENVIRONMENT | environment, stdout=subprocess.PIPE, text=True, check=True).stdout
     *output, figures = printed.splitlines()
     return *map(float, figures.split()), "\n".join(output)
 

@@ -40,8 +40,7 @@ def line(work, rows, ours, peer, theirs, aim, *memory):
     verdict = (
         ""
         if not aim
-        else ("ahead" if aim == 1 else f"{aim:.2g}x" if aim < 100 else f"{aim}x")
-        + " (missed)" * (ratio < aim)
+        else ("ahead" if aim == 1 else f"{aim:.2g}x" if aim < 100 else f"{aim}x") + " (missed)" * (ratio < aim)
     )
     shown = f"{ratio:.2g}x" if ratio < 10 else f"{ratio:,.0f}x"
     found = [
@@ -64,9 +63,7 @@ def race(number, rows, folder):
     expected, first = np.ravel(contest.ours(table)), {}
     for name, work in contest.peers.items():
         first[name], answer = timed(work, table)
-        np.testing.assert_allclose(
-            np.ravel(answer), expected, rtol=1e-6, err_msg=f"{contest.work}: {name} disagrees"
-        )
+        np.testing.assert_allclose(np.ravel(answer), expected, rtol=1e-6, err_msg=f"{contest.work}: {name} disagrees")
     # Small tables may have been timed cold, so all their peers run again.
     close = {name: contest.peers[name] for name in first if first[name] < max(2 * min(first.values()), 0.1)}
     rounds = 200 if rows < 10**5 else 5 if min(first.values()) < 2 else 2
@@ -149,9 +146,7 @@ def whole_processes(folder, evidently):
 
 
 def growth(folder):
-    roles = (
-        "--label y --score a --score b --score c --fold fold --segment region --segment plan --segment age"
-    )
+    roles = "--label y --score a --score b --score c --fold fold --segment region --segment plan --segment age"
     lines = []
     for rows in (10**6, 10**7):
         tables.full(rows).write_parquet(folder / "full.parquet")
@@ -172,19 +167,14 @@ def main():
     with tempfile.TemporaryDirectory() as name:
         folder, processes = Path(name), options.only in "processes"
         chosen = [
-            (i, rows)
-            for i, contest in enumerate(CONTESTS)
-            if options.only in contest.work
-            for rows in contest.sizes
+            (i, rows) for i, contest in enumerate(CONTESTS) if options.only in contest.work for rows in contest.sizes
         ]
         lines = [race(*entry, folder) for entry in chosen]
         print(markdown(HEADER, [*lines, *(whole_processes(folder, options.evidently) if processes else [])]))
         if processes:
             print(growth(folder))
     versions = ", ".join(f"{library} {version(library)}" for library in LIBRARIES)
-    return print(
-        f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, {versions}"
-    )
+    return print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, {versions}")
 
 
 if __name__ == "__main__":

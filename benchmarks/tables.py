@@ -15,11 +15,7 @@ def binary(rows, shape="plain", groups=200, seed=0):
         {
             "y": y.astype(np.int64),
             "hit": y,
-            "s": score.round(2)
-            if shape == "tied"
-            else score.astype(np.float32)
-            if shape == "float32"
-            else score,
+            "s": score.round(2) if shape == "tied" else score.astype(np.float32) if shape == "float32" else score,
             "w": random.uniform(0.2, 3, rows),
             "g": random.choice(groups, rows, p=odds / odds.sum()),
         }
@@ -35,9 +31,7 @@ def multiclass(rows, classes=10, seed=0):
     y = random.integers(classes, size=rows)
     odds = np.exp(random.normal(size=(rows, classes)) + 1.5 * (y[:, None] == np.arange(classes)))
     shares = odds / odds.sum(axis=1, keepdims=True)
-    return pl.DataFrame(
-        {"y": y, "p": shares.argmax(axis=1), **{str(k): shares[:, k] for k in range(classes)}}
-    )
+    return pl.DataFrame({"y": y, "p": shares.argmax(axis=1), **{str(k): shares[:, k] for k in range(classes)}})
 
 
 def full(rows, seed=0):

@@ -38,9 +38,7 @@ if __name__ == "__main__":
     random, lines = np.random.default_rng(0), []
     for gap, auc in ((0.36, 0.6), (0.55, 0.65), (0.74, 0.7)):
         firsts = [search(random, 40_000, gap)[:1] == [PLANTED] for _ in range(300)]
-        lines.append(
-            [f"40,000 rows, AUC {auc} in the pair", "the pair comes first", f"{np.mean(firsts):.1%}"]
-        )
+        lines.append([f"40,000 rows, AUC {auc} in the pair", "the pair comes first", f"{np.mean(firsts):.1%}"])
     for words, rows, setting in [
         ("40,000 clean rows", 40_000, {}),
         ("the same, prevalence from 5% to 62% by segment", 40_000, {"uneven": True}),

@@ -49,24 +49,16 @@ def cross_validate(
         raise PolarevalError('Give the estimators by name, as in {"forest": RandomForestClassifier()}.')
     features, segments = as_list(features), as_list(segments)
     if isinstance(label, str) and label in features:
-        raise PolarevalError(
-            f'The label "{label}" is among the features, so every model would see the answer.'
-        )
+        raise PolarevalError(f'The label "{label}" is among the features, so every model would see the answer.')
     kinds = kinds_of([(label, "label"), *((column, "key") for column in [*features, *segments, groups])])
     source = open_source(data, list(kinds))
     frame = source.read(kinds)
     # The labels pass the usual checks first, so that spellings of one class are fitted as one.
     labelled = evaluate(frame, label, prediction=label, positive=positive).checked
     classes = np.array(labelled.classes)
-    codes = (
-        labelled.rows.collect(labelled.rows.lazy.select(labelled.actual)).to_series().to_numpy().astype(int)
-    )
-    spelt = frame.select(
-        labelled.rows.column(label) if isinstance(label, pl.Expr) else frame[label]
-    ).to_series()
-    target = spelt.to_numpy()[np.unique(codes, return_index=True)[1]][
-        np.unique(codes, return_inverse=True)[1]
-    ]
+    codes = labelled.rows.collect(labelled.rows.lazy.select(labelled.actual)).to_series().to_numpy().astype(int)
+    spelt = frame.select(labelled.rows.column(label) if isinstance(label, pl.Expr) else frame[label]).to_series()
+    target = spelt.to_numpy()[np.unique(codes, return_index=True)[1]][np.unique(codes, return_inverse=True)[1]]
     inputs = data[features] if hasattr(data, "iloc") else pl.DataFrame([frame[name] for name in features])  # type: ignore[index]
     splits = _splits(cv, inputs, target, None if groups is None else frame[groups].to_numpy(), seed)
 
@@ -78,17 +70,11 @@ def cross_validate(
                 print(f"Fitting {name}: fold {number} of {len(splits)}", file=sys.stderr)
             model = clone(estimator)
             unseeded = [
-                key
-                for key, value in model.get_params().items()
-                if key.endswith("random_state") and value is None
+                key for key, value in model.get_params().items() if key.endswith("random_state") and value is None
             ]
             model.set_params(**dict.fromkeys(unseeded, seed)).fit(_take(inputs, train), target[train])
-            parts.append(
-                _answers(model, _take(inputs, test), dict(zip(target, codes, strict=True)), len(classes))
-            )
-        answers[name] = [
-            None if part[0] is None else np.concatenate(part) for part in zip(*parts, strict=True)
-        ]
+            parts.append(_answers(model, _take(inputs, test), dict(zip(target, codes, strict=True)), len(classes)))
+        answers[name] = [None if part[0] is None else np.concatenate(part) for part in zip(*parts, strict=True)]
 
     tested = np.concatenate([test for _, test in splits])
     fold = "fold_number" if "fold" in frame.columns else "fold"
@@ -139,13 +125,8 @@ def _splits(cv: Any, inputs: Any, target: Any, groups: Any, seed: int | None) ->
 
     try:
         if isinstance(cv, int):
-            cv = (StratifiedKFold if groups is None else StratifiedGroupKFold)(
-                cv, shuffle=True, random_state=seed
-            )
-        return [
-            (np.asarray(train), np.asarray(test))
-            for train, test in check_cv(cv).split(inputs, target, groups)
-        ]
+            cv = (StratifiedKFold if groups is None else StratifiedGroupKFold)(cv, shuffle=True, random_state=seed)
+        return [(np.asarray(train), np.asarray(test)) for train, test in check_cv(cv).split(inputs, target, groups)]
     except ValueError as error:
         raise PolarevalError(f"Cannot split the rows into folds: {error}") from error
 

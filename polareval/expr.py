@@ -39,9 +39,9 @@ def metric(
     given = {"label": label, "answer": answer} | ({} if weight is None else {"weight": weight})
     columns = {role: _column(column) for role, column in given.items()}
     if isinstance(found, Metric) and found.averages is None:
-        return pl.pipe_with_dtype(
-            list(columns.values()), partial(native, found, positive, missing == "drop")
-        ).alias(found.name)
+        return pl.pipe_with_dtype(list(columns.values()), partial(native, found, positive, missing == "drop")).alias(
+            found.name
+        )
     run = partial(_through_the_engine, found, positive, missing, list(columns))
     lists = [column.implode() for column in columns.values()]
     return pl.map_batches(lists, run, return_dtype=pl.Float64, is_elementwise=True).alias(found.name)
@@ -79,9 +79,7 @@ def _through_the_engine(
     values = np.full(len(lengths), np.nan)
     if lengths.any():
         group = pl.Series("group", np.repeat(np.arange(len(lengths), dtype=np.uint32), lengths)).set_sorted()
-        columns = [
-            column.explode(empty_as_null=False).alias(name) for name, column in zip(names, lists, strict=True)
-        ]
+        columns = [column.explode(empty_as_null=False).alias(name) for name, column in zip(names, lists, strict=True)]
         counted = isinstance(wanted, Metric)
         roles = Roles(
             label="label",

@@ -15,9 +15,7 @@ def binary(seed, rows=None):
     rows = rows or int(random.integers(8, 120))
     y = random.random(rows) < random.uniform(0.15, 0.7)
     digits = int(random.choice([1, 2, 12]))
-    scores = {
-        name: (1 / (1 + np.exp(0.6 - 1.3 * y - random.normal(size=rows)))).round(digits) for name in "st"
-    }
+    scores = {name: (1 / (1 + np.exp(0.6 - 1.3 * y - random.normal(size=rows)))).round(digits) for name in "st"}
     return pl.DataFrame({"y": y.astype(int), **scores, **_extras(random, rows)})
 
 
@@ -28,9 +26,7 @@ def multiclass(seed, rows=None):
     columns = {}
     for prefix in "pq":
         odds = np.exp(random.normal(size=(rows, 4)) + (y[:, None] == np.arange(4)))
-        columns |= dict(
-            zip([f"{prefix}_{name}" for name in CLASSES], (odds / odds.sum(1)[:, None]).T, strict=True)
-        )
+        columns |= dict(zip([f"{prefix}_{name}" for name in CLASSES], (odds / odds.sum(1)[:, None]).T, strict=True))
     return pl.DataFrame({"y": np.array(CLASSES)[y], **columns, **_extras(random, rows)})
 
 
@@ -43,9 +39,7 @@ def _extras(random, rows):
 
 
 def from_counts(tp, fp, fn, tn):
-    return pl.DataFrame(
-        {"y": [1] * tp + [0] * fp + [1] * fn + [0] * tn, "p": [1] * (tp + fp) + [0] * (fn + tn)}
-    )
+    return pl.DataFrame({"y": [1] * tp + [0] * fp + [1] * fn + [0] * tn, "p": [1] * (tp + fp) + [0] * (fn + tn)})
 
 
 def repeated(frame, count="k"):

@@ -124,9 +124,7 @@ def test_errors_are_short_and_leave_no_file(samples, tmp_path, arguments, messag
 def test_if_one_output_cannot_be_written_none_is(samples, tmp_path):
     (tmp_path / "file").touch()
     (tmp_path / "old.html").write_text("old")
-    done = run(
-        "report", samples / "visits.csv", *ROLES[:4], "-o", "old.html", "-o", "file/new.html", cwd=tmp_path
-    )
+    done = run("report", samples / "visits.csv", *ROLES[:4], "-o", "old.html", "-o", "file/new.html", cwd=tmp_path)
     assert done.returncode == 2 and 'Cannot write "file/new.html"' in done.stderr
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"file": "", "old.html": "old"}
 
@@ -158,7 +156,5 @@ def test_help_shows_an_example(name):
     ],
 )
 def test_heavy_libraries_load_only_when_needed(code, unwanted):
-    loaded = subprocess.check_output(
-        [sys.executable, "-c", f"{code}; import sys; print(*sys.modules)"], text=True
-    )
+    loaded = subprocess.check_output([sys.executable, "-c", f"{code}; import sys; print(*sys.modules)"], text=True)
     assert not unwanted & set(loaded.split())

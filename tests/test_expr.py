@@ -30,17 +30,11 @@ def test_the_whole_registry_agrees_with_evaluate_in_every_kind_of_query(seed, we
     assert_frame_equal(frame.lazy().select(columns).collect(), whole)
     assert_frame_equal(frame.group_by("g").agg(columns).sort("g"), grouped)
     assert_frame_equal(frame.lazy().group_by("g").agg(columns).sort("g").collect(), grouped)
-    assert_frame_equal(
-        frame.select("g", *(column.over("g") for column in columns)).unique("g").sort("g"), grouped
-    )
+    assert_frame_equal(frame.select("g", *(column.over("g") for column in columns)).unique("g").sort("g"), grouped)
 
 
 def test_count_metrics_run_no_python():
-    query = (
-        pl.LazyFrame({"y": [1], "p": [1], "g": [1]})
-        .group_by("g")
-        .agg(pe.expr.f1("y", "p"), pe.expr.mcc("y", "p"))
-    )
+    query = pl.LazyFrame({"y": [1], "p": [1], "g": [1]}).group_by("g").agg(pe.expr.f1("y", "p"), pe.expr.mcc("y", "p"))
     assert "python" not in query.explain().lower()
 
 
@@ -57,9 +51,12 @@ def test_count_metrics_run_no_python():
 )
 def test_labels_are_read_as_evaluate_reads_them(label, prediction, positive):
     frame = pl.DataFrame({"y": label, "p": prediction, "s": [0.9, 0.6, 0.4, 0.1]})
-    assert frame.select(expression(name, positive=positive) for name in ("tp", "fp", "mcc", "roc_auc")).row(
-        0
-    ) == (1, 1, 0, 0.75)
+    assert frame.select(expression(name, positive=positive) for name in ("tp", "fp", "mcc", "roc_auc")).row(0) == (
+        1,
+        1,
+        0,
+        0.75,
+    )
 
 
 def test_many_classes_and_a_metric_of_ones_own():

@@ -18,9 +18,7 @@ def predicted(y, p, **roles):
 
 
 def test_the_positive_class_is_not_picked_by_sort_order():
-    assert (
-        scored(["bad", "good", "bad", "good"], [0.9, 0.6, 0.4, 0.1], positive="bad").value("roc_auc") == 0.75
-    )
+    assert scored(["bad", "good", "bad", "good"], [0.9, 0.6, 0.4, 0.1], positive="bad").value("roc_auc") == 0.75
 
 
 def test_one_is_the_event_whichever_label_comes_first():
@@ -81,9 +79,7 @@ def test_a_float32_score_meets_the_threshold_that_it_was_written_as():
 
 
 def test_probability_columns_are_matched_by_name():
-    frame = pl.DataFrame(
-        {"y": ["z", "m", "a"], "z": [0.8, 0.1, 0.1], "m": [0.1, 0.8, 0.1], "a": [0.1, 0.1, 0.8]}
-    )
+    frame = pl.DataFrame({"y": ["z", "m", "a"], "z": [0.8, 0.1, 0.1], "m": [0.1, 0.8, 0.1], "a": [0.1, 0.1, 0.8]})
     ev = pe.evaluate(frame, label="y", probabilities={"z": "z", "m": "m", "a": "a"})
     assert values(ev, ["accuracy", "log_loss"]) == approx({"accuracy": 1, "log_loss": -math.log(0.8)})
 
@@ -132,9 +128,7 @@ def test_rows_without_a_segment_are_a_group_of_their_own_and_come_last():
 
 
 def test_rounded_probabilities_need_not_add_up_to_one():
-    frame = pl.DataFrame(
-        {"y": [0, 1, 2], "0": [0.5, 0.33, 0.2], "1": [0.26, 0.33, 0.2], "2": [0.26, 0.33, 0.6]}
-    )
+    frame = pl.DataFrame({"y": [0, 1, 2], "0": [0.5, 0.33, 0.2], "1": [0.26, 0.33, 0.2], "2": [0.26, 0.33, 0.6]})
     ev = pe.evaluate(frame, label="y", probabilities={k: str(k) for k in range(3)})
     assert ev.value("roc_auc_macro") == 1
     assert ev.value("log_loss") == approx(-math.log(0.5 * 0.33 * 0.6) / 3)

@@ -102,9 +102,7 @@ def _contrast(table: Table, metric: AnyMetric, model: Model, base: Model) -> dic
     return {"difference": gap, "n": n, **found}
 
 
-def _on_same_rows(
-    pair: Pair, metric: AnyMetric, gap: float, confidence: float, z: float
-) -> dict[str, Any] | None:
+def _on_same_rows(pair: Pair, metric: AnyMetric, gap: float, confidence: float, z: float) -> dict[str, Any] | None:
     delong = isinstance(metric, ScoreMetric) and metric.kernel == "auc" and metric.average is None
     if delong and np.isnan(measure(pair.first, [metric], z)[0].lower[0]):  # too few rows of a class
         return None
@@ -139,11 +137,7 @@ def rank(table: Table, name: Name | None = None, require: Require = ()) -> pl.Da
         faults = []
         for rule, other in zip(rules, measure(view, judged, None), strict=True):
             if not rule.met_by(other.value)[0]:
-                state = (
-                    f"undefined ({other.remarks()[0]})"
-                    if np.isnan(other.value[0])
-                    else f"{other.value[0]:.3f}"
-                )
+                state = f"undefined ({other.remarks()[0]})" if np.isnan(other.value[0]) else f"{other.value[0]:.3f}"
                 faults.append(f"needs {rule}, but it is {state}")
         eligible = not faults and not np.isnan(found.value[0])
         note = "; ".join(filter(None, [*faults, found.remarks()[0]])) or None

@@ -60,8 +60,6 @@ def parse(require: Require, own: AnyMetric | None = None) -> list[Requirement]:
         metric = own if own and own.name == parts[1] else resolve(parts[1])
         limit = float(parts[3]) / (100 if parts[4] else 1)
         if isinstance(metric, Metric) and metric.limits[1] == 1 and limit > 1:
-            raise PolarevalError(
-                f'{metric.name} is at most 1, so "{text}" may mean {limit / 100:g}. Write that.'
-            )
+            raise PolarevalError(f'{metric.name} is at most 1, so "{text}" may mean {limit / 100:g}. Write that.')
         found.append(Requirement(metric, parts[2], limit))
     return found

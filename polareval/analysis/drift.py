@@ -62,9 +62,7 @@ class Scores:
         """Bins start at each decile. A score so common that it is two deciles is a bin by itself."""
         values, cuts = self.values, np.array(deciles, self.values.dtype)
         if self.on_grid:
-            values, cuts = (
-                pl.select(grid.cell(pl.lit(pl.Series(x)))).to_series().to_numpy() for x in (values, cuts)
-            )
+            values, cuts = (pl.select(grid.cell(pl.lit(pl.Series(x)))).to_series().to_numpy() for x in (values, cuts))
         distinct, times = np.unique(deciles, return_counts=True)
         cuts = cuts[np.searchsorted(deciles, distinct)]
         places = [
@@ -86,7 +84,5 @@ def scores_by_group(view: View, score: pl.Expr) -> list[Scores | None]:
         squares = total if side.squares is None else squares
         above = np.arange(end - start)[::-1] if side.weights is None else side.weights[start:end]
         values = side.scores[start : end - 1]
-        groups.append(
-            Scores(values, 1 - above / total, total**2 / squares, view.table.approximate) if total else None
-        )
+        groups.append(Scores(values, 1 - above / total, total**2 / squares, view.table.approximate) if total else None)
     return groups

@@ -37,20 +37,14 @@ def cv_summary(table: Table, names: Names = None) -> pl.DataFrame:
     )
     folds = found["folds"].to_numpy()
     quantile = (
-        np.full(len(folds), np.nan)
-        if table.confidence is None
-        else student_quantile(table.confidence, folds - 1)
+        np.full(len(folds), np.nan) if table.confidence is None else student_quantile(table.confidence, folds - 1)
     )
     # Training sets overlap, so folds agree more than independent trials would (Nadeau and Bengio 2003).
     ratio = pl.col("ratio") if table.test_to_train is None else table.test_to_train
     half = pl.col("std") * (1 / pl.col("folds") + ratio).sqrt() * pl.Series(quantile, nan_to_null=True)
     low, high = (
-        pl.col("metric").replace_strict(
-            {m.name: float(m.limits[end]) for m in wanted}, return_dtype=pl.Float64
-        )
+        pl.col("metric").replace_strict({m.name: float(m.limits[end]) for m in wanted}, return_dtype=pl.Float64)
         for end in (0, 1)
     )
     mean = pl.col("mean")
-    return found.with_columns(lower=(mean - half).clip(low, high), upper=(mean + half).clip(low, high)).drop(
-        "ratio"
-    )
+    return found.with_columns(lower=(mean - half).clip(low, high), upper=(mean + half).clip(low, high)).drop("ratio")

@@ -55,8 +55,6 @@ def _caught(steps: Steps, shares: Array, z: float | None) -> Estimate:
     rate, (hits, misses) = (after - before) / (2 * reach), steps.sweep.sizes()
     pulled = rate * shares
     variance = (recall * (1 - rate - recall + pulled) ** 2 + (1 - recall) * (pulled - recall) ** 2) / hits
-    variance += (
-        (negatives / positives) ** 2 * (alarms * (pulled - rate) ** 2 + (1 - alarms) * pulled**2) / misses
-    )
+    variance += (negatives / positives) ** 2 * (alarms * (pulled - rate) ** 2 + (1 - alarms) * pulled**2) / misses
     lower, upper = intervals.as_proportion(recall, variance, hits, z)
     return Estimate.of(recall, (np.where(shares < 1, lower, 1), np.where(shares < 1, upper, 1)))

@@ -29,10 +29,7 @@ class Grouping:
 
     def frame(self, view: View, groups: Array, columns: Mapping[str, Any]) -> pl.DataFrame:
         """A result of `model`, the keys of these group numbers, and the columns, with null for NaN."""
-        keys = [
-            key.gather(groups).alias(name)
-            for key, name in zip(view.groups, self.titles(columns), strict=True)
-        ]
+        keys = [key.gather(groups).alias(name) for key, name in zip(view.groups, self.titles(columns), strict=True)]
         model = pl.Series("model", [view.model.name]).new_from_index(0, len(groups))
         return pl.DataFrame([model, *keys, *(series(name, values) for name, values in columns.items())])
 

@@ -27,9 +27,7 @@ class Levels:
 
 def by_levels(table: Table, columns: list[Levels]) -> Grouping:
     names = [levels.column for levels in columns]
-    return Grouping(
-        table, names, [levels.code for levels in columns], tuple(("levels", name) for name in names)
-    )
+    return Grouping(table, names, [levels.code for levels in columns], tuple(("levels", name) for name in names))
 
 
 def levels_of(table: Table, column: str) -> Levels:

@@ -36,9 +36,7 @@ def long_form(groups: Grouping, wanted: Sequence[AnyMetric], z: float | None) ->
         widths = [len(table.reported) if metric.per_class else 1 for metric in wanted]
         value, lower, upper, notes = (
             np.hstack([part.reshape(-1, width) for part, width in zip(parts, widths, strict=True)]).ravel()
-            for parts in zip(
-                *((one.value, one.lower, one.upper, one.remarks()) for one in found), strict=True
-            )
+            for parts in zip(*((one.value, one.lower, one.upper, one.remarks()) for one in found), strict=True)
         )
         rows = tally.by_class(tally.rows)
         overall = np.full(tally.groups, np.nan) if table.positive is None else rows[:, table.reported[0]]
@@ -65,9 +63,7 @@ def wide_form(table: Table, names: Names = None, by: By = None) -> pl.DataFrame:
         for metric, estimate in zip(wanted, measure(view, wanted, None), strict=True):
             if metric.per_class and table.positive is None:
                 values = estimate.value.reshape(-1, len(table.classes)).T
-                columns |= {
-                    f"{metric.name}[{name}]": v for name, v in zip(table.classes, values, strict=True)
-                }
+                columns |= {f"{metric.name}[{name}]": v for name, v in zip(table.classes, values, strict=True)}
             else:
                 columns[metric.name] = estimate.value
         frames.append(groups.frame(view, np.arange(view.tally.groups), columns))
@@ -76,9 +72,7 @@ def wide_form(table: Table, names: Names = None, by: By = None) -> pl.DataFrame:
 
 def value(table: Table, name: Name, model: str | None = None) -> float | None:
     if model is None and len(table.models) > 1:
-        raise PolarevalError(
-            f"Say which model with model=: there are {listing(m.name for m in table.models)}."
-        )
+        raise PolarevalError(f"Say which model with model=: there are {listing(m.name for m in table.models)}.")
     view = view_of(table, table.models[0] if model is None else table.find(model))
     (found,) = measure(view, [registry.single(name, table)], None)[0].value
     return None if np.isnan(found) else float(found)
@@ -143,9 +137,7 @@ def scored(table: Table, purpose: str, *, probabilities: bool = False) -> Table:
     able = [model.name for model in table.models if (model.probabilistic if probabilities else model.scored)]
     if not able:
         reason = obstacle(table.models[0], registry.resolve("brier"))
-        raise PolarevalError(
-            f"{purpose} needs {'probabilities' if probabilities else 'scores'}, but {reason}."
-        )
+        raise PolarevalError(f"{purpose} needs {'probabilities' if probabilities else 'scores'}, but {reason}.")
     return table.only(*able)
 
 
@@ -156,9 +148,7 @@ def _curve_of(groups: Grouping, view: View, code: int) -> list[tuple[pl.DataFram
         columns |= _rates(cuts.tables, _RATES)
         name = pl.Series([groups.table.classes[code]]).new_from_index(0, len(thresholds))
         numbers = cuts.groups[::-1]
-        return groups.frame(
-            view, numbers, {"class": name, **{k: v[::-1] for k, v in columns.items()}}
-        ), numbers
+        return groups.frame(view, numbers, {"class": name, **{k: v[::-1] for k, v in columns.items()}}), numbers
 
     return over_curve(sweep_of(view, code), block)[::-1]
 

@@ -47,9 +47,7 @@ def segments(table: Table, names: Names = None) -> pl.DataFrame:
         for column in segment_columns(table):
             levels = levels_of(table, column)
             groups = by_levels(table.only(model.name), [levels])
-            found = long_form(
-                Grouping(groups.table, ["level"], groups.keys, groups.identity), wanted, table.z
-            )
+            found = long_form(Grouping(groups.table, ["level"], groups.keys, groups.identity), wanted, table.z)
             found = found.with_columns(level=levels.named(found["level"]), note=note)
             frames.append(found.insert_column(1, pl.lit(column).alias("segment")))
     return stacked(frames)
@@ -69,10 +67,7 @@ def gaps(
     columns = [levels_of(table, column) for column in as_list(by)]
     wanted, z, rows = registry.resolve_all(as_list(names) or _FAIRNESS, table), table.z or USUAL_Z, []
     for view in by_levels(table, columns).views:
-        parts = [
-            levels.named(codes).fill_null("(missing)")
-            for levels, codes in zip(columns, view.groups, strict=True)
-        ]
+        parts = [levels.named(codes).fill_null("(missing)") for levels, codes in zip(columns, view.groups, strict=True)]
         groups = np.array([", ".join(names) for names in zip(*parts, strict=True)], object)
         for metric, estimate in zip(wanted, measure(view, wanted, z), strict=True):
             codes = table.reported if metric.per_class else [None]
@@ -88,9 +83,7 @@ def gaps(
                     "groups": int(fit.sum()),
                 }
                 if fit.sum() < 2:
-                    rows.append(
-                        row | {"note": "; ".join(filter(None, ["fewer than two groups to compare", note]))}
-                    )
+                    rows.append(row | {"note": "; ".join(filter(None, ["fewer than two groups to compare", note]))})
                 else:
                     rows.append(row | gap_among(one.take(fit), groups[fit], z, clearest) | {"note": note})
     found = pl.DataFrame(rows, schema=_GAP_COLUMNS).fill_nan(None)
@@ -110,9 +103,7 @@ def _large_enough(view: View, metric: AnyMetric, code: int | None, min_rows: int
 @quiet
 def gap_among(found: Estimate, groups: Array, z: float, clearest: bool) -> dict[str, Any]:
     order = found.value.argsort(kind="stable")
-    lows, highs = (
-        (order[side] for side in np.triu_indices(len(order), 1)) if clearest else (order[:1], order[-1:])
-    )
+    lows, highs = (order[side] for side in np.triu_indices(len(order), 1)) if clearest else (order[:1], order[-1:])
     gap, statistic = intervals.difference(found.take(highs), found.take(lows), z)
     pick = np.nan_to_num(statistic).argmax()
     low, high = lows[pick], highs[pick]

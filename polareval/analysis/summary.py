@@ -20,10 +20,7 @@ def _of_model(table: Table) -> str:
         dict(zip(found["metric"], map(_rate, found["value"]), strict=True)),
         classes["support"].sum(),
     )
-    body = [
-        [row["class"], *(_rate(row[rate]) for rate in _RATES), _size(row["support"])]
-        for row in classes.to_dicts()
-    ]
+    body = [[row["class"], *(_rate(row[rate]) for rate in _RATES), _size(row["support"])] for row in classes.to_dicts()]
     foot = [["accuracy", "", "", values["accuracy"], _size(total)]]
     foot += [[kind, *(values[f"{rate}_{kind}"] for rate in _RATES), _size(total)] for kind in _AVERAGES]
     lines = [[table.models[0].name, *_RATES, "support"], *body, [""], *foot]

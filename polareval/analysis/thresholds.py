@@ -44,9 +44,7 @@ def best_threshold(
         best, nearest = _search(sweep, metric, rules, table.z)
         tables = _tables_at(sweep, best)
         found = Estimate.of(tables.values(metric))
-        found.noting(
-            ~np.isnan(best), "in-sample: the threshold was chosen on these rows, so the value is optimistic"
-        )
+        found.noting(~np.isnan(best), "in-sample: the threshold was chosen on these rows, so the value is optimistic")
         found.noting(np.isnan(best) & np.isnan(nearest), f"not achievable: {_never_defined(metric, rules)}")
         if (missed := np.isnan(best) & ~np.isnan(nearest)).any():
             found.noting(missed, _shortfalls(sweep, nearest, rules, table.z))
@@ -100,9 +98,7 @@ def _spread_over(side: Side, points: int) -> Array:
     return np.append(scores[-1 - from_top.clip(max=len(scores) - 1)], scores[0])
 
 
-def _search(
-    sweep: Sweep, metric: Metric, rules: Sequence[Requirement], z: float | None
-) -> tuple[Array, Array]:
+def _search(sweep: Sweep, metric: Metric, rules: Sequence[Requirement], z: float | None) -> tuple[Array, Array]:
     """For each group, the best threshold that meets the rules, and the one that comes nearest to them."""
 
     @quiet
@@ -180,11 +176,7 @@ def _held_out(view: View, metric: Metric, rules: Sequence[Requirement]) -> TwoBy
     table, keys = view.table, list(view.keys)
     assert table.fold is not None
     folds = fold_values(table, view.model)
-    totals = (
-        np.zeros((len(CELLS), view.tally.groups))
-        if len(folds) > 1
-        else np.full((4, view.tally.groups), np.nan)
-    )
+    totals = np.zeros((len(CELLS), view.tally.groups)) if len(folds) > 1 else np.full((4, view.tally.groups), np.nan)
     for first in range(min(len(folds), _MOST_FOLDS)):
         held = key_of(table, table.fold).is_in(folds.gather_every(_MOST_FOLDS, first).implode())
         split = View(table, view.model, [*view.keys.values(), held.fill_null(False)])

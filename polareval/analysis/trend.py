@@ -20,11 +20,7 @@ def trend(table: Table, names: Names = None) -> pl.DataFrame:
     period = key_of(table, table.time)
     if table.every is None and table.rows.dtype(period) in (pl.Date, pl.Datetime):
         days = totals(table.rows, pl.lit(True), {"day": period.dt.truncate("1d")}, {"n": pl.len()})["day"]
-        fitting = (
-            every
-            for every in ("1d", "1w", "1mo", "1q")
-            if days.dt.truncate(every).n_unique() <= _MOST_PERIODS
-        )
+        fitting = (every for every in ("1d", "1w", "1mo", "1q") if days.dt.truncate(every).n_unique() <= _MOST_PERIODS)
         period = period.dt.truncate(next(fitting, "1y"))
     groups = Grouping(table, ["period"], [period], (("trend",),))
     return long_form(groups, registry.resolve_all(names, table), table.z)

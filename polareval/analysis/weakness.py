@@ -61,18 +61,14 @@ def weak_segments(
     rows = []
     for model in (model for model, reason in zip(table.models, reasons, strict=True) if not reason):
         search = _Search(table.only(model.name), columns, metric)
-        subsets = [
-            subset for size in range(1, depth + 1) for subset in combinations(range(len(columns)), size)
-        ]
+        subsets = [subset for size in range(1, depth + 1) for subset in combinations(range(len(columns)), size)]
         tests = {
             segment: test
             for subset in subsets
             for segment, test in search.tests(subset, ()).items()
             if test.n >= min_rows and not np.isnan(test.p_value)
         }
-        adjusted = dict(
-            zip(tests, benjamini_hochberg(np.array([t.p_value for t in tests.values()])), strict=True)
-        )
+        adjusted = dict(zip(tests, benjamini_hochberg(np.array([t.p_value for t in tests.values()])), strict=True))
         found = [segment for segment in tests if adjusted[segment] <= fdr]
         kept: list[_Segment] = []
         for segment in sorted(found, key=lambda s: round(sign * (tests[s].value - tests[s].rest), 12)):
@@ -87,9 +83,7 @@ def weak_segments(
 
 def _described(segment: _Segment, columns: Sequence[Levels]) -> str:
     return " and ".join(
-        f"{columns[i].column} is missing"
-        if code == _MISSING
-        else f"{columns[i].column} = {columns[i].names[code]}"
+        f"{columns[i].column} is missing" if code == _MISSING else f"{columns[i].column} = {columns[i].names[code]}"
         for i, code in zip(segment.columns, segment.codes, strict=True)
     )
 
@@ -116,18 +110,14 @@ class _Search:
     def _p_values(self, inside: Estimate, outside: Estimate) -> Array:
         return normal_tail(-registry.direction(self.metric) * intervals.difference(inside, outside, _FAR)[1])
 
-    def _from_counts(
-        self, metric: Metric, subset: tuple[int, ...], without: Sequence[_Segment]
-    ) -> list[Array]:
+    def _from_counts(self, metric: Metric, subset: tuple[int, ...], without: Sequence[_Segment]) -> list[Array]:
         """One tally over all the columns gives every segment, and by subtraction every rest."""
         (view,) = by_levels(self.table, self.columns).views
         tally, codes = view.tally, _codes(view.groups)
         active = np.ones(len(codes), bool)
         for segment in without:
             active &= (codes[:, segment.columns] != segment.codes).any(axis=1)
-        packed = np.ravel_multi_index(
-            tuple(codes[:, subset].T + 1), [len(self.columns[i].names) + 1 for i in subset]
-        )
+        packed = np.ravel_multi_index(tuple(codes[:, subset].T + 1), [len(self.columns[i].names) + 1 for i in subset])
         _, firsts, member = np.unique(packed, return_index=True, return_inverse=True)
         cells, cell = np.unique(tally.actual * tally.classes + tally.predicted, return_inverse=True)
         places, size = member[tally.group] * len(cells) + cell, len(firsts) * len(cells)
@@ -139,10 +129,7 @@ class _Search:
         beyond = [(amounts.sum(axis=0) - amounts).clip(0) * remaining for amounts in within]
         group, place = np.divmod(np.arange(size), len(cells))
         classes = np.divmod(cells[place], tally.classes)
-        sides = [
-            Tally(len(firsts), tally.classes, group, *classes, *map(np.ravel, side))
-            for side in (within, beyond)
-        ]
+        sides = [Tally(len(firsts), tally.classes, group, *classes, *map(np.ravel, side)) for side in (within, beyond)]
         inside, outside = (
             counting.estimates([metric], side, self.table.reported, _FAR, intervals.clopper_pearson)[0]
             for side in sides

@@ -145,9 +145,7 @@ class _Section:
                 wrong = type(value) not in types or any(not isinstance(name, str) for name in names)
                 if wrong or (isinstance(value, float) and not math.isfinite(value)):
                     raise PolarevalError(f"{key} must be {expected}.")
-                if key.endswith("_env") and not _VARIABLE.fullmatch(
-                    value
-                ):  # never quoted: it may be a secret
+                if key.endswith("_env") and not _VARIABLE.fullmatch(value):  # never quoted: it may be a secret
                     raise PolarevalError(f"{key} must be the name of an environment variable, not its value.")
 
     def get(self, key: str, default: Any = None) -> Any:
@@ -213,8 +211,7 @@ def days_in(length: str) -> int:
 
 def _config(path: Path, top: _Section) -> Config:
     data, window, output, notify = (
-        _Section(top.file, top.text, name, top.get(name, {}))
-        for name in ("data", "window", "output", "notify")
+        _Section(top.file, top.text, name, top.get(name, {})) for name in ("data", "window", "output", "notify")
     )
     stated_rules = top.get("rules", [])
     tables = stated_rules and all(isinstance(rule, dict) for rule in stated_rules)
@@ -265,14 +262,10 @@ def _check_source(data: _Section) -> None:
     sources = as_list(data.get("source"))
     message = "source takes paths. Put a database URL in an environment variable, and name that in url_env."
     data.require(not any("://" in source for source in sources), "source", message)
-    data.require(
-        data.get("table") or not data.get("url_env"), "url_env", "Name the database's table in table."
-    )
+    data.require(data.get("table") or not data.get("url_env"), "url_env", "Name the database's table in table.")
     one_database = data.get("url_env") or len(sources) == 1
     data.require(one_database or not data.get("table"), "table", "table needs url_env, or one SQLite file.")
-    data.require(
-        data.get("time") or not data.get("partition"), "partition", "partition needs a `time` column."
-    )
+    data.require(data.get("time") or not data.get("partition"), "partition", "partition needs a `time` column.")
 
 
 def _window(window: _Section) -> Window:
@@ -305,9 +298,7 @@ def _rules(rule: _Section, roles: Roles, window: Window) -> Iterator[Rule]:
     """A table that gives a limit and a max_drop is two rules."""
     name, least, most, drop = map(rule.get, ("metric", "min", "max", "max_drop"))
     rule.require(name, "", 'A rule needs a metric, such as metric = "roc_auc".')
-    rule.require(
-        {least, most, drop} != {None}, "", "This rule would check nothing. Give min, max or max_drop."
-    )
+    rule.require({least, most, drop} != {None}, "", "This rule would check nothing. Give min, max or max_drop.")
     rule.require(least is None or most is None or least <= most, "min", "min is above max.")
     rule.require(drop is not None or not rule.get("baseline"), "baseline", "baseline needs max_drop.")
     rule.require(rule.get("min_rows", 1) > 0, "min_rows", "min_rows must be at least 1.")
@@ -339,9 +330,7 @@ def _rules(rule: _Section, roles: Roles, window: Window) -> Iterator[Rule]:
         rule.require(baseline or roles.time, "max_drop", needs_time)
         rule.require(baseline or drop >= 0, "max_drop", "max_drop is a size: write it without a minus sign.")
         counted = name.partition("_")[0] in CELLS and not baseline
-        rule.require(
-            not counted, "max_drop", f"{name} grows with the number of rows. Use a rate, such as recall."
-        )
+        rule.require(not counted, "max_drop", f"{name} grows with the number of rows. Use a rate, such as recall.")
         sure = not isinstance(metric, Metric) or metric.interval != "none"
         rule.require(sure, "max_drop", f"{name} has no interval to tell a change from noise. Use min or max.")
         yield Rule(

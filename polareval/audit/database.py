@@ -30,9 +30,7 @@ def fetch(url: str, folder: Path, table: str, columns: Sequence[str], only: Sequ
     dialect = scheme.partition("+")[0]  # as SQLAlchemy writes it: postgresql+psycopg
     if dialect not in ("sqlite", "postgres", "postgresql"):
         raise PolarevalError("The database URL must start with postgresql:// or sqlite:///.")
-    opened = (
-        _sqlite(folder / rest.removeprefix("/")) if dialect == "sqlite" else _postgres(f"{dialect}://{rest}")
-    )
+    opened = _sqlite(folder / rest.removeprefix("/")) if dialect == "sqlite" else _postgres(f"{dialect}://{rest}")
     try:
         with opened as connection:
             return _select(connection, table, columns, only)
@@ -102,9 +100,7 @@ def _select(connection: Any, table: str, columns: Sequence[str], only: Sequence[
     with closing(connection.cursor() if lite else connection.cursor("polareval")) as cursor:
         cursor.execute(f"SELECT {', '.join(map(find, columns))} FROM {source}{where}", bounds)
         parts = [
-            pl.DataFrame(
-                _series(name, cells) for name, cells in zip(columns, zip(*rows, strict=True), strict=True)
-            )
+            pl.DataFrame(_series(name, cells) for name, cells in zip(columns, zip(*rows, strict=True), strict=True))
             for rows in iter(lambda: cursor.fetchmany(_BATCH), [])
         ]
     return pl.concat(parts, how="vertical_relaxed") if parts else pl.DataFrame(schema=columns)

@@ -32,9 +32,7 @@ def scan(config: Config, kinds: dict[str, Kind], spans: Sequence[Days]) -> pl.La
 
     if time := config.roles.time:
         folders = [files.partitions(path) for path in paths]
-        keys = (
-            [config.partition] if config.partition else sorted(folders[0] if folders else [], key=time.__ne__)
-        )
+        keys = [config.partition] if config.partition else sorted(folders[0] if folders else [], key=time.__ne__)
         for key in keys:
             dates = [_date(folder.get(key)) for folder in folders]
             if None in dates and key != time:

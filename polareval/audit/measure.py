@@ -49,9 +49,7 @@ class Period:
     def __init__(self, loaded: Loaded, days: Days | None, *, lenient: bool = False) -> None:
         """`lenient` drops incomplete rows: one bad night must not stop the audit for a month after it."""
         self.loaded, self.days, config = loaded, days, loaded.config
-        segments = dict.fromkeys(
-            [*as_list(config.roles.segments), *(c for rule in config.rules for c in rule.by)]
-        )
+        segments = dict.fromkeys([*as_list(config.roles.segments), *(c for rule in config.rules for c in rule.by)])
         self._roles = replace(config.roles, segments=list(segments))
         self._lenient = lenient
 
@@ -115,9 +113,7 @@ class Period:
             table = view.table
             estimate = measure(view, together, TEST_Z if for_test else table.z)[0]
             each = metric.per_class and table.positive is None
-            cells = [
-                (*group, name) for group in _groups(view) for name in (table.classes if each else [None])
-            ]
+            cells = [(*group, name) for group in _groups(view) for name in (table.classes if each else [None])]
             notes, steps = estimate.remarks(), np.zeros(len(cells))
             if for_test:
                 estimate, steps = for_small_counts(estimate, metric, view)
@@ -135,18 +131,14 @@ class Period:
         found = compare(replace(self.table, confidence=TEST_CONFIDENCE), [name], baseline, by)
         rest = found.select("n", "difference", "lower", "upper", "method").rows()
         keys = as_stored([row[: 1 + len(by)] for row in found.rows()])
-        return {
-            (key[0], None, _text(key[1:])): Group(key[1:], *row) for key, row in zip(keys, rest, strict=True)
-        }
+        return {(key[0], None, _text(key[1:])): Group(key[1:], *row) for key, row in zip(keys, rest, strict=True)}
 
     def scores(self, by: Sequence[str]) -> dict[Place, Group]:
         """The scores in each segment, labelled or not; with many classes, those of each class."""
         found: dict[Place, Group] = {}
         for view in _views(self.scored, by):
             model = view.model
-            columns: dict[str | None, pl.Expr] = dict(
-                zip(view.table.classes, model.probabilities, strict=False)
-            )
+            columns: dict[str | None, pl.Expr] = dict(zip(view.table.classes, model.probabilities, strict=False))
             for class_, column in (columns if model.score is None else {None: model.score}).items():
                 for (levels, n), scores in zip(_groups(view), scores_by_group(view, column), strict=True):
                     found[model.name, class_, _text(levels)] = Group(levels, n, scores=scores)

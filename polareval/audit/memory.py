@@ -13,9 +13,7 @@ from polareval.audit.window import Days
 class Memory:
     """What earlier nights left, less what the config or the user has since let go."""
 
-    def __init__(
-        self, held: Iterable[Held], day: date, config: Config, accepted: Days | None, *, accept: bool
-    ) -> None:
+    def __init__(self, held: Iterable[Held], day: date, config: Config, accepted: Days | None, *, accept: bool) -> None:
         self.day, self.accept = day, accept
         self._measured: dict[str, tuple[dict[str, Any] | None, float | None]] = {}
         self._held = {one.check.key: one for one in held if _stands(one, day, config, accepted, accept)}

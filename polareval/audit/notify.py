@@ -34,14 +34,10 @@ def news(result: AuditResult, history: History) -> list[Alert]:
     if new := [check.reason for check in result.failed if check.key not in told]:
         alerts.append(["failure", day, _lines("New failure", new)])
     mended = told - _failing(result) - _failing(later) - {c.key for c in (stored.recovered if stored else [])}
-    back = {
-        check.key: check.reason for check in result.judged if check.status == "pass" and check.key in mended
-    }
+    back = {check.key: check.reason for check in result.judged if check.status == "pass" and check.key in mended}
     known, whole = stored or before, result.status == "pass"
     if back:
-        alerts.append(
-            ["success" if whole else "info", day, f"{_lines('Recovered', back.values())}\n{result.verdict}"]
-        )
+        alerts.append(["success" if whole else "info", day, f"{_lines('Recovered', back.values())}\n{result.verdict}"])
     elif whole and known and known.status == "error" and not later:
         alerts.append(["success", day, f"Recovered: the audit runs again. {result.verdict}"])
     return alerts
@@ -100,8 +96,7 @@ def _deliver(name: str, urls: str, alerts: list[Alert], ending: str) -> tuple[bo
         kind = min((kind for kind, day, _ in alerts if day == last_day), key=list(_KINDS).index)
         outcome = services.notify(
             title=f"Audit {name} {_KINDS[kind]} on {last_day}",
-            body="\n\n".join(text if day == last_day else f"{day}\n{text}" for _, day, text in alerts[::-1])
-            + ending,
+            body="\n\n".join(text if day == last_day else f"{day}\n{text}" for _, day, text in alerts[::-1]) + ending,
             notify_type=kind,
             body_format=apprise.NotifyFormat.TEXT,
             timeout=_TIMEOUT,

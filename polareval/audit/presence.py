@@ -13,17 +13,13 @@ from polareval.audit.result import Check
 _EXPECTED = 20
 
 
-def presence(
-    config: Config, tonight: Period, reference: Period, memory: Memory, *, labels: bool
-) -> Iterator[Check]:
+def presence(config: Config, tonight: Period, reference: Period, memory: Memory, *, labels: bool) -> Iterator[Check]:
     """A check for each thing that is gone or has come back. With `labels`, classes count too."""
     gone: list[Check] = []
     for by in [(), *config.groupings()]:
         least = min([config.window.min_rows, *(rule.min_rows for rule in config.rules if rule.by == by)])
         for classes in (False, True)[: 1 + labels]:
-            (now, now_among), (then, then_among) = (
-                _counted(period, by, classes) for period in (tonight, reference)
-            )
+            (now, now_among), (then, then_among) = (_counted(period, by, classes) for period in (tonight, reference))
             watched = {
                 check.key: replace(check)
                 for check in memory.failing("presence")

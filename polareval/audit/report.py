@@ -79,9 +79,7 @@ def index(config: Config, history: History) -> str:
     months: list[dict[str, Any]] = [
         {
             "name": f"{calendar.month_abbr[month + 1]} {year}",
-            "days": [
-                cell(date(year, month + 1, 1 + i)) for i in range(calendar.monthrange(year, month + 1)[1])
-            ],
+            "days": [cell(date(year, month + 1, 1 + i)) for i in range(calendar.monthrange(year, month + 1)[1])],
         }
         for year, month in (divmod(n, 12) for n in range(_month(last), _month(first) - 1, -1))
     ]
@@ -105,9 +103,7 @@ def index(config: Config, history: History) -> str:
 def _story(result: AuditResult) -> object:
     rerun = result.folder is not None and Path(result.folder, FAILED_RERUN).exists()
     new = any(check.since == result.date for check in result.failed)
-    return (
-        result.date if new or result.errors or result.recovered or result.accepted or rerun else result.status
-    )
+    return result.date if new or result.errors or result.recovered or result.accepted or rerun else result.status
 
 
 def _month(day: date) -> int:

@@ -178,8 +178,7 @@ def checks_frame(results: Iterable[AuditResult]) -> pl.DataFrame:
     for result in results:
         night = {"date": result.date, "audit_status": result.status}
         rows += [
-            vars(check) | night | {"class": check.class_, "segment": check.where or None}
-            for check in result.judged
+            vars(check) | night | {"class": check.class_, "segment": check.where or None} for check in result.judged
         ] or [night | {"status": "error", "reason": " ".join(result.errors)}]
     return pl.DataFrame({name: [row.get(name) for row in rows] for name in _COLUMNS}, schema=_COLUMNS)
 
@@ -201,9 +200,7 @@ def _check(record: Mapping[str, Any]) -> Check:
 
 def _held(record: Mapping[str, Any]) -> Held:
     check, last = _check(record["check"]), date.fromisoformat(record["last"])
-    return Held(
-        check, last, record["failing"], record["drops"], float(record["mean_drop"]), record["reference"]
-    )
+    return Held(check, last, record["failing"], record["drops"], float(record["mean_drop"]), record["reference"])
 
 
 def _days(stored: Mapping[str, str] | None) -> Days | None:

@@ -53,9 +53,7 @@ class _Night:
             if model == rule.baseline or model not in (rule.models or [model]):
                 continue
             segment = dict(zip(rule.by, group.levels, strict=True))
-            check = Check(
-                rule.kind, rule.metric, model, class_, segment, rule.baseline, rule.number, n=group.n
-            )
+            check = Check(rule.kind, rule.metric, model, class_, segment, rule.baseline, rule.number, n=group.n)
             check.value, check.lower, check.upper = group.value, group.lower, group.upper
             if group.n < rule.min_rows:
                 sentences.too_few(check, rule, group.n)
@@ -74,9 +72,7 @@ class _Night:
         check.reference_days = self.reference.days
         if measured and measured["n"] >= rule.min_rows:
             return measured
-        sentences.too_few(
-            check, rule, measured["n"] if measured else 0, f"its reference, {check.reference_days},"
-        )
+        sentences.too_few(check, rule, measured["n"] if measured else 0, f"its reference, {check.reference_days},")
         return None
 
 
@@ -130,9 +126,7 @@ def _limits(night: _Night, rule: Rule) -> Iterator[Check]:
 
 def _against_earlier(night: _Night, rule: Rule) -> Iterator[Check]:
     assert night.reference
-    now, before = (
-        period.metric(rule.metric, rule.by, for_test=True) for period in (night.tonight, night.reference)
-    )
+    now, before = (period.metric(rule.metric, rule.by, for_test=True) for period in (night.tonight, night.reference))
     for check, place, _ in night.checks(rule, night.tonight.metric(rule.metric, rule.by)):
         if then := night.earlier(check, rule, _numbers(before[place]) if place in before else None):
             check.reference = None if then["value"] is None else float(then["value"])
@@ -162,9 +156,7 @@ def _propose(
     sign = -1 if registry.resolve(rule.metric).higher_is_better is False else 1
     p_value = p_beyond(gap, -sign * (rule.max_drop + step), below=sign > 0)
     if check.reference is None or np.isnan(p_value):
-        sentences.skip(
-            check, "there is no interval, here or in what it is compared with, to tell a change by"
-        )
+        sentences.skip(check, "there is no interval, here or in what it is compared with, to tell a change by")
         return
     drop = -sign * float(gap.value[0])
     check.limit = check.reference - sign * rule.max_drop
@@ -194,9 +186,7 @@ def _drift(night: _Night, rule: Rule) -> Iterator[Check]:
     }
     for check, place, group in night.checks(rule, night.tonight.scores(rule.by)):
         if (then := night.earlier(check, rule, before.get(place))) and group.scores:
-            drift = group.scores.drift_from(
-                Profile(list(map(float, then["deciles"])), then["shares"], then["size"])
-            )
+            drift = group.scores.drift_from(Profile(list(map(float, then["deciles"])), then["shares"], then["size"]))
             check.value, check.limit = drift.psi, rule.max
             night.memory.note(check, then)
             night.drifts.append((check, drift.p_value if drift.psi > (rule.max or 0) else 1.0))
@@ -220,9 +210,7 @@ def _unchecked(config: Config, rule: Rule, checks: Sequence[Check]) -> list[str]
     named = () if config.roles.model else config.roles.outputs
     # Long data may bring a new model, or a small one. Enough rows and no value is another matter.
     blind = [
-        check.model
-        for check in checks
-        if check.n >= rule.min_rows and check.value is None and not check.reference_days
+        check.model for check in checks if check.n >= rule.min_rows and check.value is None and not check.reference_days
     ]
     owed = [model for model in (*(rule.models or named), *blind) if model not in (*judged, rule.baseline)]
     if judged and not owed:
@@ -238,9 +226,7 @@ def _still_failing(checks: Sequence[Check], unjudged: Sequence[Check]) -> list[C
     found = {check.key: check for check in checks}
     for old in unjudged:
         if old.key not in found:
-            found[old.key] = replace(
-                old, value=None, lower=None, upper=None, p_adjusted=None, n=0, status="skipped"
-            )
+            found[old.key] = replace(old, value=None, lower=None, upper=None, p_adjusted=None, n=0, status="skipped")
             sentences.skip(found[old.key], "it has no rows")
         check = found[old.key]
         check.status, check.reference, check.reference_days = "fail", old.reference, old.reference_days

@@ -119,9 +119,7 @@ def _nights(
             yield result
 
 
-def _night(
-    config: Config, history: History, day: dt.date, accept: bool
-) -> tuple[AuditResult, dict[str, bytes]]:
+def _night(config: Config, history: History, day: dt.date, accept: bool) -> tuple[AuditResult, dict[str, bytes]]:
     result, stored, before = _blank(config, day), history.get(day), history.before(day)
     accept = accept or bool(stored and stored.accepted)
     accepted = result.window if accept else history.accepted(day - DAY)
@@ -149,32 +147,24 @@ def _night(
         return result, _reports(config, history, result, None, None)
 
 
-def _judge(
-    config: Config, result: AuditResult, tonight: Period, reference: Period | None, memory: Memory
-) -> None:
+def _judge(config: Config, result: AuditResult, tonight: Period, reference: Period | None, memory: Memory) -> None:
     result.rows = {"total": tonight.rows + tonight.dropped}
     if tonight.dropped:
         result.rows["dropped"] = tonight.dropped
     if not tonight.rows:
-        raise PolarevalError(
-            f"There are no rows on {result.window}." if result.window else "There are no rows."
-        )
+        raise PolarevalError(f"There are no rows on {result.window}." if result.window else "There are no rows.")
     least, counted, what = config.window.min_rows, tonight.rows, "rows"
     if config.roles.label:
         result.rows |= {"labelled": tonight.labelled, "waiting": tonight.rows - tonight.labelled}
     if config.needs_labels:
         counted, what = tonight.labelled, "labelled rows"
     if counted < least:
-        waiting = (
-            f" {tonight.rows - counted:,} rows are waiting for a label." if counted < tonight.rows else ""
-        )
+        waiting = f" {tonight.rows - counted:,} rows are waiting for a label." if counted < tonight.rows else ""
         result.errors.append(f"There are {counted:,} {what}, and min_rows asks for {least:,}.{waiting}")
     if reference:
         with suppress(PolarevalError):  # the rules that need the reference report its faults
             result.rows["reference"] = reference.rows
-    rules = [
-        rule for rule in config.rules if not result.errors or (rule.kind == "drift" and tonight.rows >= least)
-    ]
+    rules = [rule for rule in config.rules if not result.errors or (rule.kind == "drift" and tonight.rows >= least)]
     result.judged, errors = judge(config, rules, tonight, reference, memory)
     result.errors += errors
     held, recovered = memory.after(result.judged)
@@ -199,9 +189,7 @@ def _reports(
 
 
 def _blank(config: Config, day: dt.date) -> AuditResult:
-    versions = {"python": platform.python_version()} | {
-        name: version(name) for name in ("polareval", "polars")
-    }
+    versions = {"python": platform.python_version()} | {name: version(name) for name in ("polareval", "polars")}
     window = config.window.days(day) if config.roles.time else None
     return AuditResult(config.name, day, config.stated, versions, config.window.timezone, window)
 

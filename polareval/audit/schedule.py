@@ -57,8 +57,7 @@ def systemd_units(config: Config, at: time, env_file: Path | None = None) -> dic
     unit = f"polareval-{_slug(config)}"
     heading = f"[Unit]\nDescription=Nightly polareval audit {_slug(config)}\n\n"
     command = " ".join(
-        '"' + re.sub(r'(["\\])', r"\\\1", _one_line(word)).replace("%", "%%") + '"'
-        for word in _command(config)
+        '"' + re.sub(r'(["\\])', r"\\\1", _one_line(word)).replace("%", "%%") + '"' for word in _command(config)
     )
     secrets = f"EnvironmentFile=-{_one_line(env_file).replace('%', '%%')}\n" if env_file else ""
     return {
@@ -74,14 +73,10 @@ def github_workflow(config: Config, at: time) -> dict[str, str]:
     root = next((folder for folder in config.path.parents if (folder / ".git").exists()), config.path.parent)
     audit, history = (Path(os.path.relpath(path, root)).as_posix() for path in (config.path, config.output))
     if "${{" in _one_line(audit + history) or history.split("/")[0] in (".", ".."):
-        raise PolarevalError(
-            "A workflow needs the output folder inside the repository, and no ${{ in a path."
-        )
+        raise PolarevalError("A workflow needs the output folder inside the repository, and no ${{ in a path.")
     unit, folder = f"polareval-{_slug(config)}", _yaml(history)
     key = f"key: {unit}-run-${{{{ github.run_id }}}}-${{{{ github.run_attempt }}}}"
-    pango = (
-        "sudo apt-get update && sudo apt-get install -y libpango-1.0-0 libpangoft2-1.0-0 libharfbuzz-subset0"
-    )
+    pango = "sudo apt-get update && sudo apt-get install -y libpango-1.0-0 libpangoft2-1.0-0 libharfbuzz-subset0"
     lines = [
         f"name: {unit}",
         "on:",
@@ -138,17 +133,11 @@ def _install_step(config: Config) -> list[str]:
     extras = ",".join(extra for extra, needed in needs.items() if needed)
     name = f"polareval[{extras}]" if extras else "polareval"
     origin = json.loads(distribution("polareval").read_text("direct_url.json") or "{}")
-    if "vcs_info" in origin and not origin["url"].startswith(
-        "file:"
-    ):  # installers leave credentials out of this
+    if "vcs_info" in origin and not origin["url"].startswith("file:"):  # installers leave credentials out of this
         source = f"{origin['vcs_info']['vcs']}+{origin['url']}@{origin['vcs_info']['commit_id']}"
         return [f"      - run: {_yaml(shlex.join(['pip', 'install', f'{name} @ {source}']))}"]
-    log.warning(
-        "Set the repository variable POLAREVAL_SOURCE to where pip finds polareval, such as git+https://..."
-    )
-    command = (
-        f'pip install "{name} @ ${{POLAREVAL_SOURCE:?set this repository variable to a URL of polareval}}"'
-    )
+    log.warning("Set the repository variable POLAREVAL_SOURCE to where pip finds polareval, such as git+https://...")
+    command = f'pip install "{name} @ ${{POLAREVAL_SOURCE:?set this repository variable to a URL of polareval}}"'
     return [
         f"      - run: {_yaml(command)}",
         "        env:",

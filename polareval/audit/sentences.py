@@ -32,9 +32,7 @@ def limit(check: Check, rule: Rule) -> str:
         side = "over the maximum" if (check.value or 0) > (check.limit or 0) else "under the minimum"
         return f"{_beside_limit(check)}, {side} of {check.limit:g}."
     bounds = [
-        f"{word} {bound:g}"
-        for word, bound in (("at least", rule.min), ("at most", rule.max))
-        if bound is not None
+        f"{word} {bound:g}" for word, bound in (("at least", rule.min), ("at most", rule.max)) if bound is not None
     ]
     return f"{_beside_limit(check)}, and must be {' and '.join(bounds)}."
 
@@ -43,9 +41,7 @@ def change(check: Check, drop: float, allowed: float) -> str:
     against = f"for {printable(check.baseline)}" if check.baseline else f"on {check.reference_days}"
     opening = f"{subject(check)} is {number(check.value)}, against {number(check.reference)} {against}"
     if allowed < 0:  # a challenger that has to win by a margin
-        return (
-            f"{opening}: it {'is clearly not' if check.status == 'fail' else 'may be'} {-allowed:g} better."
-        )
+        return f"{opening}: it {'is clearly not' if check.status == 'fail' else 'may be'} {-allowed:g} better."
     if drop <= allowed:
         return f"{opening}: within the {allowed:g} allowed."
     noise = "" if check.status == "fail" else NOISE

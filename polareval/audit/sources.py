@@ -102,9 +102,7 @@ def _within(frame: Any, column: Any, spans: Sequence[Days], window: Window) -> p
     zoned = isinstance(dtype, pl.Datetime) and dtype.time_zone is not None
     ends = (_bounds(days, window, dates=dtype == pl.Date, zoned=zoned) for days in spans)
     typed = ((pl.Series(pair).cast(dtype).to_list()) for pair in ends)
-    return reduce(
-        operator.or_, ((time >= pl.lit(start, dtype)) & (time < pl.lit(end, dtype)) for start, end in typed)
-    )
+    return reduce(operator.or_, ((time >= pl.lit(start, dtype)) & (time < pl.lit(end, dtype)) for start, end in typed))
 
 
 def _no_times(column: str, dtype: object) -> PolarevalError:
@@ -141,9 +139,7 @@ def _spark_within(frame: Any, column: Any, spans: Sequence[Days], window: Window
         exact = bound.astimezone(UTC) if isinstance(bound, datetime) and bound.tzinfo else bound
         return functions.lit(exact.isoformat()).cast(dtype)
 
-    ends = (
-        _bounds(days, window, dates=dtype in ("date", "string"), zoned=dtype == "timestamp") for days in spans
-    )
+    ends = (_bounds(days, window, dates=dtype in ("date", "string"), zoned=dtype == "timestamp") for days in spans)
     return reduce(operator.or_, ((time >= literal(start)) & (time < literal(end)) for start, end in ends))
 
 

@@ -36,9 +36,7 @@ def starter_config(data: str, output: Path, given: Mapping[str, Any]) -> str:
     import jinja2
 
     if data == "-":
-        raise PolarevalError(
-            "An audit reads its rows anew each night, so it needs a path, not standard input."
-        )
+        raise PolarevalError("An audit reads its rows anew each night, so it needs a path, not standard input.")
     defaults = {part.name: part.default for part in fields(Roles)}
     keys = {key: value for key, value in given.items() if value not in (None, (), defaults.get(key))}
     options = FileOptions(**{part.name: keys.get(part.name) for part in fields(FileOptions)})
@@ -90,11 +88,7 @@ def _guessed(source: Source, given: Mapping[str, Any]) -> dict[str, Any]:
             *(c for value in keys.values() for c in as_list(value)),
             *keys.get("probabilities", {}).values(),
         ]
-        return [
-            column.drop_nulls()
-            for column in rows
-            if column.name not in taken and not column.dtype.is_nested()
-        ]
+        return [column.drop_nulls() for column in rows if column.name not in taken and not column.dtype.is_nested()]
 
     def guess(role: str, names: list[str]) -> None:
         if names and role not in keys:
@@ -111,16 +105,9 @@ def _guessed(source: Source, given: Mapping[str, Any]) -> dict[str, Any]:
         pairs = [column.name for column in free() if _is_yes_or_no(column)]
         if len(pairs) != 1:
             choices = listing(pairs or rows.columns, 12)
-            raise PolarevalError(
-                f"Cannot tell which column holds the true class: there are {choices}. Give --label."
-            )
+            raise PolarevalError(f"Cannot tell which column holds the true class: there are {choices}. Give --label.")
         guess("label", pairs)
-    classes = {
-        str(value)
-        for column in rows
-        if column.name == keys["label"]
-        for value in column.drop_nulls().unique()
-    }
+    classes = {str(value) for column in rows if column.name == keys["label"] for value in column.drop_nulls().unique()}
     if not answered and len(classes) > 1 and classes <= set(keys.get("score", [])):
         keys["probabilities"] = {name: name for name in keys.pop("score") if name in classes}
     guess("time", [column.name for column in free() if column.dtype in (pl.Date, pl.Datetime)])

@@ -82,9 +82,7 @@ def _daily(period: Period, check: Check) -> list[tuple[Any, ...]]:
     day = local_day(time, table.rows.dtype(time), window)
     # Asked by segment and then picked from, as a stored level has lost its type.
     keys = [table.rows.column(column) for column in check.segment]
-    groups = Grouping(
-        table, ["day", *(f"key{i}" for i in range(len(keys)))], [day, *keys], (("days", *check.segment),)
-    )
+    groups = Grouping(table, ["day", *(f"key{i}" for i in range(len(keys)))], [day, *keys], (("days", *check.segment),))
     return [
         (row["model"], row["day"], row["value"], row["lower"], row["upper"])
         for row in long_form(groups, [registry.resolve(check.metric)], table.z).iter_rows(named=True)

@@ -32,8 +32,7 @@ class Days:
     def instants(self, timezone: str) -> tuple[datetime, datetime]:
         """The first instant inside and the first one after, in UTC. A day may last 23 or 25 hours."""
         start, end = (
-            datetime.combine(day, time(), ZoneInfo(timezone)).astimezone(UTC)
-            for day in (self.first, self.last + DAY)
+            datetime.combine(day, time(), ZoneInfo(timezone)).astimezone(UTC) for day in (self.first, self.last + DAY)
         )
         return start, end
 

@@ -53,7 +53,5 @@ def main() -> NoReturn:
         if os.environ.get("POLAREVAL_DEBUG"):
             sys.excepthook(type(error), error, error.__traceback__)
         cause = str(error).partition("\n")[0]
-        click.echo(
-            f"Error: {type(error).__name__}: {cause}\nSet POLAREVAL_DEBUG=1 for the details.", err=True
-        )
+        click.echo(f"Error: {type(error).__name__}: {cause}\nSet POLAREVAL_DEBUG=1 for the details.", err=True)
     sys.exit(2)

@@ -21,12 +21,8 @@ _MOST_FAILURES = 10
 
 @click.command()
 @_CONFIG
-@click.option(
-    "--date", type=_DAY, metavar="DAY", help="The day to audit. [default: yesterday, less label_delay]"
-)
-@click.option(
-    "--since", type=_DAY, metavar="DAY", help="First fill the days from here on that have no verdict."
-)
+@click.option("--date", type=_DAY, metavar="DAY", help="The day to audit. [default: yesterday, less label_delay]")
+@click.option("--since", type=_DAY, metavar="DAY", help="First fill the days from here on that have no verdict.")
 @click.option("--catch-up", is_flag=True, help="First fill recent nights that were missed or could not run.")
 @click.option("--accept", is_flag=True, help="Take this day's level as the new normal for change and drift.")
 def audit(config: Path, date: datetime | None, since: datetime | None, catch_up: bool, accept: bool) -> int:
@@ -73,9 +69,7 @@ def audit(config: Path, date: datetime | None, since: datetime | None, catch_up:
     show_default=True,
     help="When to run, by the machine's clock (UTC on GitHub).",
 )
-@click.option(
-    "--for", "scheduler", type=click.Choice(["cron", "systemd", "github"]), default="cron", show_default=True
-)
+@click.option("--for", "scheduler", type=click.Choice(["cron", "systemd", "github"]), default="cron", show_default=True)
 @click.option("--install", is_flag=True, help="Add this audit to your crontab, or update its entry.")
 @click.option("--remove", is_flag=True, help="Take this audit out of your crontab.")
 @click.option(
@@ -118,9 +112,7 @@ def schedule(
         raise click.UsageError("-o is for systemd and github. Put the cron line in place with --install.")
     if remove:  # works on a config that is broken or gone
         had = schedules.edit_crontab(config, None)
-        click.echo(
-            "Removed the audit from your crontab." if had else "Your crontab has no entry for this audit."
-        )
+        click.echo("Removed the audit from your crontab." if had else "Your crontab has no entry for this audit.")
         return
 
     checked = load_config(config)
@@ -131,9 +123,7 @@ def schedule(
         secrets = secrets or schedules.default_env_file(checked)
         if not secrets.is_file():
             lines = " and ".join(f"{name}='...'" for name in checked.variables)
-            log.warning(
-                "A scheduled run has none of your variables. Put %s in %s (mode 600).", lines, secrets
-            )
+            log.warning("A scheduled run has none of your variables. Put %s in %s (mode 600).", lines, secrets)
     if scheduler == "cron":
         line = schedules.cron_line(checked, at.time(), secrets)
         if install:

@@ -14,9 +14,7 @@ def pairs(values: tuple[str, ...], form: str) -> dict[str, str]:
     for text in values:
         name, _, value = text.rpartition("=")
         if not name or not value or name in found:
-            raise click.BadParameter(
-                f'"{text}" is {"given twice" if name in found else f"not of the form {form}"}.'
-            )
+            raise click.BadParameter(f'"{text}" is {"given twice" if name in found else f"not of the form {form}"}.')
         found[name] = value
     return found
 
@@ -32,9 +30,7 @@ def _probabilities(_: click.Context, __: click.Parameter, values: tuple[str, ...
     return pairs(values, "CLASS=COLUMN") or None
 
 
-def _threshold(
-    _: click.Context, __: click.Parameter, values: tuple[str, ...]
-) -> float | dict[str, float] | None:
+def _threshold(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> float | dict[str, float] | None:
     if len(values) == 1 and "=" not in values[0]:
         return number(values[0])
     named = pairs(values, "MODEL=NUMBER")

@@ -23,18 +23,12 @@ def as_table(frame: pl.DataFrame) -> str:
         return "Nothing was found."
     notes: dict[str, str] = {}
     if "note" in frame.columns:
-        notes = {
-            note: f"[{i}]" for i, note in enumerate(frame["note"].drop_nulls().unique(maintain_order=True), 1)
-        }
-        frame = frame.with_columns(
-            note=pl.Series([notes.get(note) for note in frame["note"]], dtype=pl.String)
-        )
+        notes = {note: f"[{i}]" for i, note in enumerate(frame["note"].drop_nulls().unique(maintain_order=True), 1)}
+        frame = frame.with_columns(note=pl.Series([notes.get(note) for note in frame["note"]], dtype=pl.String))
     blank = ("class", "note", "positives", "lower", "upper")
     columns = [_cells(c, "" if c.name in blank else "-") for c in frame if c.name not in blank or c.count()]
     lines = ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]
-    return "\n".join(
-        [*lines, *[""] * bool(notes), *(f"{mark} {_plain(note)}" for note, mark in notes.items())]
-    )
+    return "\n".join([*lines, *[""] * bool(notes), *(f"{mark} {_plain(note)}" for note, mark in notes.items())])
 
 
 def _cells(column: pl.Series, null: str) -> list[str]:
@@ -46,9 +40,7 @@ def _cells(column: pl.Series, null: str) -> list[str]:
     sizes = [_width(text) for text in texts]
     widest = max(sizes)
     pads = [" " * (widest - size) for size in sizes]
-    return [
-        pad + text if column.dtype.is_numeric() else text + pad for text, pad in zip(texts, pads, strict=True)
-    ]
+    return [pad + text if column.dtype.is_numeric() else text + pad for text, pad in zip(texts, pads, strict=True)]
 
 
 def _text(value: object, column: str) -> str:

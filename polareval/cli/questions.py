@@ -21,13 +21,9 @@ Texts = tuple[str, ...]
 
 _DATA = "DATA is a CSV, Parquet, Arrow, JSON or Excel file, a folder, a glob, or - for standard input."
 _data = click.argument("data", nargs=-1, required=True)
-_names = click.option(
-    "--metric", "names", metavar="NAME", multiple=True, help="A metric, such as f1. Repeatable."
-)
+_names = click.option("--metric", "names", metavar="NAME", multiple=True, help="A metric, such as f1. Repeatable.")
 _by = click.option("--by", metavar="COL", multiple=True, help="A column to group by. Repeatable.")
-_require = click.option(
-    "--require", metavar="RULE", multiple=True, help='Such as "precision >= 0.9". Repeatable.'
-)
+_require = click.option("--require", metavar="RULE", multiple=True, help='Such as "precision >= 0.9". Repeatable.')
 _bins = click.option("--bins", default=10, show_default=True, help="How many bins.")
 _format = click.option(
     "--format",
@@ -39,9 +35,7 @@ _format = click.option(
 
 
 def _name(default: str) -> Callable[[F], F]:
-    return click.option(
-        "--metric", "name", metavar="NAME", help=f"The metric that matters.  [default: {default}]"
-    )
+    return click.option("--metric", "name", metavar="NAME", help=f"The metric that matters.  [default: {default}]")
 
 
 def _evaluated(data: Texts, roles: dict[str, Any], by: Texts = ()) -> "Evaluation":
@@ -52,9 +46,7 @@ def _evaluated(data: Texts, roles: dict[str, Any], by: Texts = ()) -> "Evaluatio
     evaluation = evaluate(list(data) if data[1:] else data[0], **roles)
     for model, rows in evaluation.dropped.items():
         if rows:
-            logging.getLogger(__name__).warning(
-                f'Rows left out for "{model}", for a missing value: {rows:,}.'
-            )
+            logging.getLogger(__name__).warning(f'Rows left out for "{model}", for a missing value: {rows:,}.')
     return evaluation
 
 
@@ -88,12 +80,8 @@ def _question(example: str, *options: Any) -> Callable[[Callable[..., "pl.DataFr
 @_name("one that suits the data")
 @_require
 @click.option("--title", help="The report's title.")
-@click.option(
-    "--paper", type=click.Choice(["A4", "Letter"], case_sensitive=False), default="A4", help="For the PDF."
-)
-@click.option(
-    "--templates", type=Path, metavar="FOLDER", help="Templates of your own, which extend the built-in ones."
-)
+@click.option("--paper", type=click.Choice(["A4", "Letter"], case_sensitive=False), default="A4", help="For the PDF.")
+@click.option("--templates", type=Path, metavar="FOLDER", help="Templates of your own, which extend the built-in ones.")
 @role_options
 def report(
     data: Texts,
@@ -150,17 +138,12 @@ def curve(ev: "Evaluation", by: Texts) -> "pl.DataFrame":
 
 def _payoff(ctx: click.Context, option: click.Parameter, values: Texts) -> "Name | None":
     cells = click.Choice(["tp", "fp", "fn", "tn"])
-    worth = {
-        cells.convert(cell, option, ctx): number(amount)
-        for cell, amount in pairs(values, "CELL=AMOUNT").items()
-    }
+    worth = {cells.convert(cell, option, ctx): number(amount) for cell, amount in pairs(values, "CELL=AMOUNT").items()}
     if not worth:
         return None
     from polareval.engine.metric import Metric
 
-    return Metric(
-        "payoff", lambda c: sum((amount * getattr(c, cell) for cell, amount in worth.items()), 0 * c.tp)
-    )
+    return Metric("payoff", lambda c: sum((amount * getattr(c, cell) for cell, amount in worth.items()), 0 * c.tp))
 
 
 @_question(
@@ -171,9 +154,7 @@ def _payoff(ctx: click.Context, option: click.Parameter, values: Texts) -> "Name
     _require,
     _by,
 )  # fmt: skip
-def threshold(
-    ev: "Evaluation", name: str | None, payoff: "Name | None", require: Texts, by: Texts
-) -> "pl.DataFrame":
+def threshold(ev: "Evaluation", name: str | None, payoff: "Name | None", require: Texts, by: Texts) -> "pl.DataFrame":
     """Choose the best threshold."""
     if name and payoff:
         raise click.UsageError("Give --metric or --payoff, not both.")

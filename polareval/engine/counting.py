@@ -81,9 +81,7 @@ def influence(metric: Metric, tally: Tally, code: int) -> Callable[[Array, Array
         slopes.append(slope_over(cell, _STEP * np.where(counts > 0, counts, row)))
         if not counts.all():  # a formula may jump where a count leaves zero: take a whole row's effect there
             whole = slope_over(cell, row)
-            slopes[-1] = np.where(
-                (counts == 0) & (np.abs(slopes[-1]) > 10 * np.abs(whole)), whole, slopes[-1]
-            )
+            slopes[-1] = np.where((counts == 0) & (np.abs(slopes[-1]) > 10 * np.abs(whole)), whole, slopes[-1])
     tp, fp, fn = (slope - slopes[3] for slope in slopes[:3])
     rest = slopes[3].sum(axis=1)
     fp = np.column_stack([fp, (fp * tally.support).sum(axis=1) / tally.support.sum(axis=1)])
@@ -116,13 +114,10 @@ def _class_by_class(metric: Metric, tally: Tally, value: Array, z: float, binomi
     pull = at(tally.group, tally.actual, tally.predicted)
     centred = pull - (tally.by_group(tally.weight * pull) / tally.by_group(tally.weight))[tally.group]
     slope, (recall, size) = _recall_slopes(at, tally), _recalls(tally)
-    others = tally.by_group(tally.square * centred**2) - np.nansum(
-        slope**2 * recall * (1 - recall) / size, axis=1
-    )
+    others = tally.by_group(tally.square * centred**2) - np.nansum(slope**2 * recall * (1 - recall) / size, axis=1)
     moves = [slope * (bound - recall) for bound in binomial(recall, size, z)]
     fall, rise = (
-        np.sqrt(np.nansum(end(*moves) ** 2, axis=1) + z * z * others.clip(0))
-        for end in (np.minimum, np.maximum)
+        np.sqrt(np.nansum(end(*moves) ** 2, axis=1) + z * z * others.clip(0)) for end in (np.minimum, np.maximum)
     )
     return value - fall, value + rise
 
@@ -132,9 +127,7 @@ def beyond_class_mix(metric: Metric, tally: Tally, elsewhere: Tally) -> Array:
     """The p-value that each group does worse than its classes would at the recalls found elsewhere."""
     slope = np.nan_to_num(_recall_slopes(influence(metric, tally, 0), tally)) * direction(metric)
     (recall, size), (usual, usual_size) = (np.nan_to_num(_recalls(side)) for side in (tally, elsewhere))
-    return binomial_sum_tail(
-        slope * (usual_size > 0), recall, size, (usual * usual_size + 0.5) / (usual_size + 1)
-    )
+    return binomial_sum_tail(slope * (usual_size > 0), recall, size, (usual * usual_size + 0.5) / (usual_size + 1))
 
 
 def _recalls(tally: Tally) -> Bounds:

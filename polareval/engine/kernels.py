@@ -89,9 +89,7 @@ def _gap_influence(steps: Steps, value: Array, summaries: Array, _: int) -> Infl
     cut, dip, recall, alarms = map(steps.spread, summaries[widest, 1:, np.arange(len(value))].T)
     past = ~(steps.scores <= cut) & ~np.isnan(cut)
     on = past | ((steps.scores == cut) & (dip == 0))
-    per_positive, per_negative = (
-        (1 - 2 * dip) / steps.spread(side) for side in (steps.positives, steps.negatives)
-    )
+    per_positive, per_negative = ((1 - 2 * dip) / steps.spread(side) for side in (steps.positives, steps.negatives))
     return Influence(
         steps.scores,
         (on - recall) * per_positive,

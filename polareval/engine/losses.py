@@ -41,13 +41,9 @@ def estimates(metrics: Sequence[ScoreMetric], view: View, z: float | None) -> li
         if z is not None and metric.kernel == "top":
             bounds = intervals.wilson(value, intervals.effective_size(total, weight, cross, square), z)
         elif z is not None:
-            variance = (
-                (second - 2 * value * cross + value**2 * square).clip(0) / weight**2 * unbiased(tally.sizes)
-            )
+            variance = (second - 2 * value * cross + value**2 * square).clip(0) / weight**2 * unbiased(tally.sizes)
             # Losses are skewed to the right, which the log scale allows for.
-            factor = np.where(
-                tally.sizes > 1 + 1e-9, np.exp(z * np.nan_to_num(np.sqrt(variance) / value)), np.nan
-            )
+            factor = np.where(tally.sizes > 1 + 1e-9, np.exp(z * np.nan_to_num(np.sqrt(variance) / value)), np.nan)
             bounds = value / factor, value * factor
         limits = (0, 1) if metric.kernel == "brier" and tally.classes == 2 else metric.limits
         results.append(Estimate.of(value, bounds, limits))
@@ -61,9 +57,7 @@ def influence(metric: ScoreMetric, view: View) -> pl.Expr:
         return _loss(metric, view) / weight
     signs = _ece(view, None)[1][0]
     score, hit = _confidence(view)
-    return (
-        per_row(lambda place: signs[place], _bin(score, _ECE_BINS)) * (hit - score.cast(pl.Float64)) / weight
-    )
+    return per_row(lambda place: signs[place], _bin(score, _ECE_BINS)) * (hit - score.cast(pl.Float64)) / weight
 
 
 def bins_of(view: View, score: pl.Expr, hit: pl.Expr, bins: int) -> dict[str, Array]:
@@ -103,9 +97,7 @@ def _ece(view: View, z: float | None) -> tuple[Estimate, Array]:
     error = np.where(view.tally.sizes > 1 + 1e-9, np.sqrt(variance.clip(0)) / weight, np.nan)
     # Noise alone leaves each bin a gap, whose mean size is at most that of a half-normal.
     bias = np.sqrt(2 / np.pi * sums["gap_squares"]).sum(axis=1) / weight
-    return Estimate.of(
-        value, (value - np.hypot(bias, z * error) - bias / 2, value + z * error), (0, 1)
-    ), signs
+    return Estimate.of(value, (value - np.hypot(bias, z * error) - bias / 2, value + z * error), (0, 1)), signs
 
 
 def _confidence(view: View) -> tuple[pl.Expr, pl.Expr]:
@@ -124,9 +116,7 @@ def _loss(metric: ScoreMetric, view: View) -> pl.Expr:
         return -true.clip(sys.float_info.epsilon, 1 - sys.float_info.epsilon).log()
     if len(view.table.classes) == 2:
         return (1 - true) ** 2
-    return pl.sum_horizontal(
-        (p.cast(pl.Float64) - is_class(view, k)) ** 2 for k, p in enumerate(model.probabilities)
-    )
+    return pl.sum_horizontal((p.cast(pl.Float64) - is_class(view, k)) ** 2 for k, p in enumerate(model.probabilities))
 
 
 def _true_probability(view: View) -> pl.Expr:

@@ -122,9 +122,7 @@ def _over_two(term: Formula) -> Formula:
     return lambda c: term(c) + term(c.other())
 
 
-def pooled(
-    name: str, *terms: Formula, combine: Callable[..., pl.Expr] = operator.truediv, **fields: Any
-) -> Metric:
+def pooled(name: str, *terms: Formula, combine: Callable[..., pl.Expr] = operator.truediv, **fields: Any) -> Metric:
     """A metric of the whole table. Its binary formula is the same sums, over two classes."""
     sums = tuple(map(_over_two, terms))
     return Metric(

@@ -32,15 +32,11 @@ class _Classes:
             numbers = pl.Series(list(keys)).cast(pl.Float64, strict=False).drop_nulls()
             found = [self.values == (int(n) if n.is_integer() else n) for n in numbers]
             if not found:
-                raise PolarevalError(
-                    f"The positive class {listing(keys)} cannot be in a column of {self.dtype}."
-                )
+                raise PolarevalError(f"The positive class {listing(keys)} cannot be in a column of {self.dtype}.")
             return pl.any_horizontal(found)
         words = [*keys, *(word for word, key in TRUTH.items() if key in keys)]
         # A single letter keeps its case, as "a" and "A" can be two classes.
-        forms = [
-            f"(?{'i' * bool(w[1:])}:{pl.escape_regex(w)})" + r"(\.0*)?" * w[-1:].isdigit() for w in words
-        ]
+        forms = [f"(?{'i' * bool(w[1:])}:{pl.escape_regex(w)})" + r"(\.0*)?" * w[-1:].isdigit() for w in words]
         return self.values.cast(pl.String).str.contains(rf"^\s*({'|'.join(forms)})\s*$")
 
     def missing(self) -> pl.Expr:
@@ -66,9 +62,7 @@ class _Classes:
         return folded.str.replace(r"^(-?\d+)\.0*$", "$1").replace(TRUTH)
 
 
-def native(
-    metric: Metric, positive: object, drop: bool, columns: Sequence[tuple[pl.Expr, pl.DataType]]
-) -> pl.Expr:
+def native(metric: Metric, positive: object, drop: bool, columns: Sequence[tuple[pl.Expr, pl.DataType]]) -> pl.Expr:
     """`columns` are the label, the prediction and perhaps the weight, with their dtypes."""
     actual, predicted, *weights = (_Classes(*column) for column in columns)
     weight = weights[0].values.cast(pl.Float64) if weights else None
@@ -85,9 +79,7 @@ def native(
     keys = {yes for _, yes in OBVIOUS} if positive is None else {fold(chosen) if chosen[1:] else chosen}
     hit, guess = actual.among(sorted(keys)), predicted.among(sorted(keys))
     same = (
-        actual.values == predicted.values
-        if actual.numeric and predicted.numeric
-        else actual.key() == predicted.key()
+        actual.values == predicted.values if actual.numeric and predicted.numeric else actual.key() == predicted.key()
     )
     cells = [hit & guess, ~hit & guess, hit & ~guess, ~hit & ~guess]
     if metric is REGISTRY["accuracy"]:  # right or wrong, however many classes there are
@@ -108,10 +100,7 @@ def native(
         faults["as an expression this metric takes two classes: use evaluate for more"] = several
 
     cells = [cell & ~absent for cell in cells] if drop else cells
-    totals = [
-        (cell.sum() if weight is None else (weight * cell).fill_nan(0).sum()).cast(pl.Float64)
-        for cell in cells
-    ]
+    totals = [(cell.sum() if weight is None else (weight * cell).fill_nan(0).sum()).cast(pl.Float64) for cell in cells]
     # A list binds each sum once, however often the formula names it, and still lets the query stream.
     counts = Counts.of_two(*(pl.element().get(i) for i in range(len(CELLS))))
     value = pl.concat_list(totals).list.agg(metric.formula(counts).cast(pl.Float64).fill_nan(None))

@@ -105,13 +105,9 @@ def _side_by_side(table: Table) -> Table:
                 f'"{repeated["id"][0]}", occur more than once for the model "{model.name}".'
             )
         sides.append(side)
-        score, prediction = (
-            pl.col(tag + name) if tag + name in own else None for name in ("score", "prediction")
-        )
+        score, prediction = (pl.col(tag + name) if tag + name in own else None for name in ("score", "prediction"))
         by_class = tuple(pl.col(f"{tag}p{code}") for code in range(len(model.probabilities)))
-        models.append(
-            replace(model, score=score, prediction=prediction, probabilities=by_class, keep=pl.lit(True))
-        )
+        models.append(replace(model, score=score, prediction=prediction, probabilities=by_class, keep=pl.lit(True)))
 
     joined = sides[0].join(sides[1], on="id", maintain_order="left")
     columns = joined.collect_schema().names()

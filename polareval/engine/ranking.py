@@ -92,9 +92,7 @@ def _of_class(metrics: Sequence[ScoreMetric], view: View, code: int, z: float | 
     for metric, (value, variance) in zip(metrics, np.concatenate(parts, axis=2), strict=True):
         size = hits if metric.kernel == "average_precision" else np.minimum(hits, misses)
         bounds = (
-            None
-            if z is None
-            else _bounds(metric, value, variance, size, z, unbiased(np.minimum(hits, misses)) > 0)
+            None if z is None else _bounds(metric, value, variance, size, z, unbiased(np.minimum(hits, misses)) > 0)
         )
         estimate = _finished(metric, value, bounds, sweep.error)
         if metric.kernel == "auc":
@@ -132,9 +130,7 @@ class _Passes:
         found = self._each(lambda _, steps: [kernel.summary(steps) for kernel in kernels])
         self.summaries = [np.array(of_kernel) for of_kernel in zip(*found, strict=True)]
         totals = sweep.positives.total(), sweep.negatives.total()
-        self.values = np.array(
-            [k.value(s, *totals) for k, s in zip(kernels, self.summaries, strict=True)]
-        ).clip(0, 1)
+        self.values = np.array([k.value(s, *totals) for k, s in zip(kernels, self.summaries, strict=True)]).clip(0, 1)
 
     def influences(self, use: Callable[[Steps, Iterable[Influence]], R]) -> list[R]:
         every = list(zip(self.kernels, self.summaries, self.values, strict=True))
@@ -155,21 +151,15 @@ def _averaged(metric: ScoreMetric, view: View, z: float | None) -> Estimate:
     enough = tally.by_group(tally.rows) > labelled.sum(axis=1)
     if z is not None:
         variance, _ = variance_of(view, influence, within_class=fixes_class_sizes(metric))
-        bounds = _bounds(
-            metric, value, variance, tally.sizes - tally.class_sizes.max(axis=1, initial=0), z, enough
-        )
+        bounds = _bounds(metric, value, variance, tally.sizes - tally.class_sizes.max(axis=1, initial=0), z, enough)
     estimate = _finished(metric, value, bounds, error)
     if metric.average in ("macro", "ovo"):
         only_predicted = ((tally.cells[1] > 0) & ~labelled).any(axis=1)
-        estimate.noting(
-            only_predicted & ~np.isnan(value), "classes that no row is labelled with are left out"
-        )
+        estimate.noting(only_predicted & ~np.isnan(value), "classes that no row is labelled with are left out")
     return estimate
 
 
-def _bounds(
-    metric: ScoreMetric, value: Array, variance: Array, size: Array, z: float, possible: Array
-) -> Bounds:
+def _bounds(metric: ScoreMetric, value: Array, variance: Array, size: Array, z: float, possible: Array) -> Bounds:
     if metric.kernel == "ks":
         lower, upper = intervals.as_proportion(value, variance, size, z)
     else:

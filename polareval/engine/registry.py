@@ -32,9 +32,7 @@ def _count(name: str, title: str, definition: str, higher_is_better: bool) -> Me
 
 
 def _proportion(name: str, hits: Formula, out_of: Formula, **fields: Any) -> Metric:
-    return Metric(
-        name, lambda c: hits(c) / out_of(c), limits=UNIT, interval="wilson", parts=(hits, out_of), **fields
-    )
+    return Metric(name, lambda c: hits(c) / out_of(c), limits=UNIT, interval="wilson", parts=(hits, out_of), **fields)
 
 
 def _likelihood_ratio(name: str, if_positive: Formula, if_negative: Formula, **fields: Any) -> Metric:
@@ -264,9 +262,7 @@ def _averaged(base: AnyMetric, kind: Average) -> AnyMetric:
         "definition": f"{base.definition} {_AVERAGED[kind]}",
     }
     if isinstance(base, ScoreMetric):
-        return replace(
-            base, name=name, average=kind, method="the influence function on the logit scale", **words
-        )
+        return replace(base, name=name, average=kind, method="the influence function on the logit scale", **words)
 
     formula = base.formula
     terms: list[Formula]

@@ -70,9 +70,7 @@ class Side:
         if len(starts) == 2:
             return search(self.scores, values, side)
         places = np.empty(len(values), np.int64)
-        for (a, b), (low, high) in zip(
-            pairwise(starts.tolist()), pairwise(self.starts.tolist()), strict=True
-        ):
+        for (a, b), (low, high) in zip(pairwise(starts.tolist()), pairwise(self.starts.tolist()), strict=True):
             if a < b:
                 places[a:b] = search(self.scores[low:high], values[a:b], side)
         places += spread(self.starts[:-1], starts)

@@ -41,15 +41,10 @@ def laid_out(pieces: Iterable[Runs], lengths: Array, weighted: bool, folder: str
         if weighted and len(columns) == 2:
             columns.append(columns[1] ** 2)
         if not arrays:
-            arrays = [
-                _allocated(starts[-1], kind, folder)
-                for kind in [columns[0].dtype, float, float][: len(columns)]
-            ]
+            arrays = [_allocated(starts[-1], kind, folder) for kind in [columns[0].dtype, float, float][: len(columns)]]
         begins, ends = filled[piece.groups], piece.lengths.cumsum()
         filled[piece.groups] += piece.lengths
-        if (
-            len(begins) * 1000 < piece.rows.height or len(begins) == 1
-        ):  # long runs are quicker copied one by one
+        if len(begins) * 1000 < piece.rows.height or len(begins) == 1:  # long runs are quicker copied one by one
             for begin, (low, high) in zip(begins.tolist(), pairwise([0, *ends.tolist()]), strict=True):
                 for array, column in zip(arrays, columns, strict=True):
                     array[begin : begin + high - low] = column[low:high]
@@ -71,10 +66,7 @@ def sort_sides(sides: Sequence[Side], *, ordered: bool) -> None:
         sums += [] if side.squares is None or side.weights is side.squares else [side.squares]
         for start, end in pairwise(side.starts.tolist()):
             scores = side.scores[start : end - 1]
-            if not (
-                ordered
-                or (len(scores) > LONG and _ascends(scores[:: len(scores) // 100]) and _ascends(scores))
-            ):
+            if not (ordered or (len(scores) > LONG and _ascends(scores[:: len(scores) // 100]) and _ascends(scores))):
                 _sort(scores, [amounts[start : end - 1] for amounts in sums])
             for amounts in sums:
                 from_top = amounts[start:end][::-1]
@@ -87,9 +79,7 @@ def sort_sides(sides: Sequence[Side], *, ordered: bool) -> None:
 def _allocated(length: int, dtype: Any, folder: str | None) -> Array:
     if folder is None or not length:
         return np.empty(length, dtype)
-    with tempfile.TemporaryFile(
-        dir=folder
-    ) as file:  # the mapping outlives it, and frees the disk when dropped
+    with tempfile.TemporaryFile(dir=folder) as file:  # the mapping outlives it, and frees the disk when dropped
         return np.asarray(np.memmap(file, dtype, "w+", shape=length))
 
 

@@ -53,9 +53,7 @@ class Steps:
     def squares(self) -> tuple[Array, Array, Array]:
         """Squared weights of the positives on each step, the negatives on it, and those just below it."""
         positives, negatives = self.sweep.positives, self.sweep.negatives
-        _, fp, here, tied = (
-            self._weights(squared=True) if self.sweep.weighted else (0, self.fp, self.here, self.tied)
-        )
+        _, fp, here, tied = self._weights(squared=True) if self.sweep.weighted else (0, self.fp, self.here, self.tied)
         below = np.empty_like(fp)
         np.subtract(fp[:-1], tied[:-1], out=below[1:])
         below[self.starts[:-1]] = negatives.total(squared=True)
@@ -74,9 +72,7 @@ class Steps:
         here[self.starts[1:] - 1] = 0
         if self._high < len(positives.scores):
             here[-1:] = tp[-1] - positives.weight_from(np.array([self._high]), self.starts, squared=squared)
-        tied[self._ties] = fp[self._ties] - negatives.weight_from(
-            self._past, self._tie_starts, squared=squared
-        )
+        tied[self._ties] = fp[self._ties] - negatives.weight_from(self._past, self._tie_starts, squared=squared)
         return tp, fp, here, tied
 
 

@@ -68,9 +68,7 @@ def sweep_over(view: View, pairs: Pairs) -> Sweep:
     if view.table.approximate:
         sides, error = _from_grid(view, pairs)
     elif folder:
-        sides = [
-            _through_disk(view, _columns(view, pairs, numbered=True), hit, folder) for hit in (True, False)
-        ]
+        sides = [_through_disk(view, _columns(view, pairs, numbered=True), hit, folder) for hit in (True, False)]
     else:
         sides = _from_rows(view, _columns(view, pairs, numbered=False))
     sort_sides(sides, ordered=bool(view.table.approximate or folder))
@@ -106,9 +104,7 @@ def _from_rows(view: View, plan: pl.LazyFrame) -> list[Side]:
             lists = side.group_by(keys).agg(pl.all()).collect(engine="in-memory")
             numbers = view.numbered(lists.select(keys))["g"].to_numpy()
             columns = [column.explode() for column in lists.drop(keys)]
-            found.append(
-                Runs(pl.DataFrame(columns), numbers, lists["score"].list.len().to_numpy().astype(int))
-            )
+            found.append(Runs(pl.DataFrame(columns), numbers, lists["score"].list.len().to_numpy().astype(int)))
         return found
 
     # Slices keep the copies that Polars makes small.

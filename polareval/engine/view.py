@@ -27,9 +27,7 @@ def per_row(function: Callable[..., Array], *columns: pl.Expr) -> pl.Expr:
 class View:
     """Groups are numbered in ascending order of their keys, null last."""
 
-    def __init__(
-        self, table: Table, model: Model, keys: Sequence[pl.Expr] = (), *, in_folds: bool = False
-    ) -> None:
+    def __init__(self, table: Table, model: Model, keys: Sequence[pl.Expr] = (), *, in_folds: bool = False) -> None:
         self.table, self.model = table, model
         self.repeats = 1 if in_folds else table.repeats
         self.keys = {f"key{i}": key for i, key in enumerate(keys)}
@@ -74,9 +72,7 @@ class View:
         if not self.keys:
             return frame.hstack([pl.Series("g", np.zeros(frame.height, np.int64))])
         numbers = self.groups.with_columns(g=pl.int_range(pl.len()))
-        return frame.join(numbers, on=list(self.keys), nulls_equal=True, maintain_order="left").drop(
-            self.keys
-        )
+        return frame.join(numbers, on=list(self.keys), nulls_equal=True, maintain_order="left").drop(self.keys)
 
     def numbering(self) -> Callable[[pl.LazyFrame], pl.LazyFrame]:
         """The step that gives rows their `GROUP`."""
@@ -101,19 +97,11 @@ class View:
         predicted = actual if predicted is None else predicted  # only the labels' side is then read
         if table.binary:  # four sums take a tenth of the time of two more keys
             cells = [~actual & ~predicted, ~actual & predicted, actual & ~predicted, actual & predicted]
-            sums = {
-                name: total
-                for i, cell in enumerate(cells)
-                for name, total in self.sizes(cell, str(i)).items()
-            }
+            sums = {name: total for i, cell in enumerate(cells) for name, total in self.sizes(cell, str(i)).items()}
             found = totals(table.rows, self.model.keep, self.keys, sums)
             found = found.sort(keys, nulls_last=True) if keys else found
             groups, size = found.select(keys), found.height
-            amounts = (
-                np.array([found[name].to_numpy() for name in sums], float)
-                .T.reshape(4 * size, len(sums) // 4)
-                .T
-            )
+            amounts = np.array([found[name].to_numpy() for name in sums], float).T.reshape(4 * size, len(sums) // 4).T
             place = np.arange(4 * size)
             places = place // 4, place // 2 % 2, place % 2
         else:
@@ -123,9 +111,7 @@ class View:
             groups = found.select(keys).filter(group.is_first_distinct()) if keys else pl.DataFrame()
             size = groups.height if keys else 1
             amounts = found.select(list(self.sizes())).to_numpy().astype(float).T
-            first, second, third = (
-                c.to_numpy().astype(np.int64) for c in (group, found["actual"], found["predicted"])
-            )
+            first, second, third = (c.to_numpy().astype(np.int64) for c in (group, found["actual"], found["predicted"]))
             places = first, second, third
         rows, weight, square = amounts if self.weight is not None else [amounts[0]] * 3
         return groups, Tally(size, len(table.classes), *places, rows, weight, square)
@@ -143,14 +129,10 @@ class View:
 
     def dense(self, found: pl.DataFrame, column: str) -> Array:
         """A column of `totals`, added up for each group."""
-        return np.bincount(
-            found["g"].to_numpy(), found[column].cast(pl.Float64).to_numpy(), self.tally.groups
-        )
+        return np.bincount(found["g"].to_numpy(), found[column].cast(pl.Float64).to_numpy(), self.tally.groups)
 
 
-def view_of(
-    table: Table, model: Model, keys: Sequence[pl.Expr] = (), name: tuple[Hashable, ...] | None = ()
-) -> View:
+def view_of(table: Table, model: Model, keys: Sequence[pl.Expr] = (), name: tuple[Hashable, ...] | None = ()) -> View:
     """The table's view under a name for these keys, so that their sums are made once; None keeps nothing."""
     if name is None:
         return View(table, model, keys)

@@ -128,9 +128,7 @@ def labels(cell: pl.Expr, evidence: pl.DataFrame, mark: Mark | None) -> Iterator
     yield _text(cell)
 
 
-def keys(
-    cell: pl.Expr, evidence: pl.DataFrame, mark: Mark | None, dates: Iterable[Reading]
-) -> Iterator[Reading]:
+def keys(cell: pl.Expr, evidence: pl.DataFrame, mark: Mark | None, dates: Iterable[Reading]) -> Iterator[Reading]:
     """Readings of a segment, a fold or an id."""
     yield from _codes(cell, evidence, mark)
     yield tolerant(cell, _truth(cell))

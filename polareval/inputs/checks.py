@@ -56,8 +56,7 @@ def check_rows(rows: Rows, roles: Roles, source_name: str | None) -> Table:
     naming = None if roles.model is None else _field(rows, roles.model, "model name")
     shared = [field for field in (label, weight, count) if field]
     numbers = {
-        name: [_field(rows, column, "score") for column in output.numbers]
-        for name, output in roles.outputs.items()
+        name: [_field(rows, column, "score") for column in output.numbers] for name, output in roles.outputs.items()
     }
     guesses = {
         name: _field(rows, output.prediction, "prediction")
@@ -149,9 +148,7 @@ def _field(rows: Rows, column: Column, role: str) -> _Field:
         raise PolarevalError(f'"{name_of(column)}" holds values of type {dtype}, which cannot be a {role}.')
     if role in ("score", "weight", "count") and dtype not in (pl.Float32, pl.Float64):
         values, dtype = values.cast(pl.Float64), pl.Float64()
-    elif role in ("label", "prediction") and not (
-        dtype.is_integer() or dtype in (pl.Boolean, pl.Float64, pl.Enum)
-    ):
+    elif role in ("label", "prediction") and not (dtype.is_integer() or dtype in (pl.Boolean, pl.Float64, pl.Enum)):
         values, dtype = values.cast(pl.String), pl.String()
     missing = values.is_nan().fill_null(True) if dtype.is_float() else values.is_null()
     return _Field(name_of(column), role, values, dtype, missing)
@@ -240,9 +237,7 @@ def _note_missing_words(field: _Field, classes: Classes) -> None:
     """Count blanks and words such as NA among the gaps of a text column."""
     if field.dtype in (pl.String, pl.Enum):
         words = {
-            word: n
-            for word, n in as_counts(_values(field)).items()
-            if word is not None and classes.code(word) is None
+            word: n for word, n in as_counts(_values(field)).items() if word is not None and classes.code(word) is None
         }
         if words:
             field.missing |= field.values.is_in(list(words))
@@ -274,9 +269,7 @@ def _model(
     score = numbers[0].values if output.score is not None else None
     by_class: tuple[pl.Expr, ...] = ()
     if output.probabilities:
-        given = {
-            classes.code(key): field.values for key, field in zip(output.probabilities, numbers, strict=True)
-        }
+        given = {classes.code(key): field.values for key, field in zip(output.probabilities, numbers, strict=True)}
         nothing = numbers[0].values.clip(0, 0)
         by_class = tuple(given.get(code, nothing) for code in range(len(classes.names)))
         if prediction is None:  # a tie goes to the first class, or in a binary problem to the positive

@@ -126,9 +126,7 @@ def _in_one_order(cell: pl.Expr, evidence: pl.DataFrame, orders: list[tuple[str,
     if holds(agree, evidence):
         return replace(first, fits=first.fits & agree)
     shared = set.intersection(*map(set, fitting))
-    options = " or ".join(
-        _OPTION.format(min(set(forms) - shared or forms).replace("%.f", "")) for forms in fitting
-    )
+    options = " or ".join(_OPTION.format(min(set(forms) - shared or forms).replace("%.f", "")) for forms in fitting)
     return replace(
         first,
         fits=pl.all_horizontal(reading.fits for reading in fitting.values()),
@@ -147,8 +145,7 @@ def _format(shape: re.Match[str], order: str) -> str | None:
     elif fields[0].isalpha() or fields[1].isalpha():
         order = "mdy" if fields[0].isalpha() else "dmy"
     codes = [
-        _CODES.get((role, "name" if field.isalpha() else len(field)))
-        for field, role in zip(fields, order, strict=True)
+        _CODES.get((role, "name" if field.isalpha() else len(field))) for field, role in zip(fields, order, strict=True)
     ]
     if None in codes or (len(codes) == 2 and "%y" in codes):
         return None
@@ -204,6 +201,4 @@ def _in_its_zone(cell: pl.Expr, evidence: pl.DataFrame, moment: pl.Expr) -> Read
     zone = _ZONES.get(minutes, f"Etc/GMT{-minutes // 60:+}" if whole_hours else "UTC")
     if zone == "UTC":
         return reading
-    return Reading(
-        moment.dt.convert_time_zone(zone), reading.fits & (moment.is_null() | (offset == offsets[0]))
-    )
+    return Reading(moment.dt.convert_time_zone(zone), reading.fits & (moment.is_null() | (offset == offsets[0])))

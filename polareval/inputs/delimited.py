@@ -65,9 +65,7 @@ class Delimited(TextTable):
     def _last_row(self, size: int) -> list[str]:
         with self.file.path.open("rb") as stream:
             stream.seek(max(size - _TAIL_BYTES, 0))
-            lines = [
-                line for line in stream.read().decode(errors="replace").splitlines() if not _IS_FILLER(line)
-            ]
+            lines = [line for line in stream.read().decode(errors="replace").splitlines() if not _IS_FILLER(line)]
         cells = [cell for record in _records(lines[-1:], self._separator) for cell in record[2]]
         return cells if self.columns[-1] else cells[:-1]
 
@@ -89,8 +87,7 @@ class Delimited(TextTable):
         if self._skipped_rows:
             frame = frame.with_row_index("row").filter(~pl.col("row").is_in(self._skipped_rows))
         return frame.select(
-            pl.col(f"column_{at}").cast(dtypes.get(alias, pl.String)).alias(alias)
-            for alias, at in positions.items()
+            pl.col(f"column_{at}").cast(dtypes.get(alias, pl.String)).alias(alias) for alias, at in positions.items()
         )
 
     def expected_rows(self) -> float | None:
@@ -173,9 +170,7 @@ class Delimited(TextTable):
         )
 
 
-def _records(
-    lines: Iterable[str], separator: str, above: int = 0, name: str | None = None
-) -> Iterator[Record]:
+def _records(lines: Iterable[str], separator: str, above: int = 0, name: str | None = None) -> Iterator[Record]:
     """The rows that are not filler, with their line numbers. Given the file's name, bad quotes raise."""
     padded = re.compile(rf'" +(?=[{separator}]|$)' if separator != " " else '" +$')
     escaped = re.compile(rf'\\"[^"\n{separator}]')  # Spark and MySQL write \" for a quote

@@ -121,10 +121,7 @@ def find(patterns: Sequence[str], scratch: Scratch) -> list[File]:
         return [_ready("standard input", scratch.copy(sys.stdin.buffer), {}, scratch)]
     paths = {os.path.realpath(path): path for pattern in patterns for path in expand(pattern)}.values()
     alike = len({path.name for path in paths}) < len(paths)
-    return [
-        _ready(str(path) if alike else path.name, path.absolute(), partitions(path), scratch)
-        for path in paths
-    ]
+    return [_ready(str(path) if alike else path.name, path.absolute(), partitions(path), scratch) for path in paths]
 
 
 def expand(pattern: str) -> list[Path]:
@@ -132,9 +129,7 @@ def expand(pattern: str) -> list[Path]:
     if not pattern:  # as an unset shell variable gives; Path would take it for the current folder
         raise PolarevalError("The path of the data is empty.")
     if re.match(r"[a-z][a-z0-9+]+://", pattern):
-        raise PolarevalError(
-            "Only local files are read. For a URL, pass a frame such as pl.scan_parquet(url)."
-        )
+        raise PolarevalError("Only local files are read. For a URL, pass a frame such as pl.scan_parquet(url).")
     path = Path(os.path.expanduser(pattern))  # noqa: PTH111  (Path.expanduser raises on "~$book.xlsx")
     if path.is_dir():
         return _in_folder(path)
@@ -152,22 +147,14 @@ def expand(pattern: str) -> list[Path]:
 
 
 def _in_folder(folder: Path) -> list[Path]:
-    below = [
-        path for path in sorted(folder.rglob("*")) if _is_data(path.relative_to(folder)) and path.is_file()
-    ]
+    below = [path for path in sorted(folder.rglob("*")) if _is_data(path.relative_to(folder)) and path.is_file()]
     by_format = {
         name: paths
         for name, suffixes in _SUFFIXES.items()
-        if (
-            paths := [
-                path for path in below if re.search(rf"(?i)\.({suffixes})(\.gz|\.bz2|\.xz)?$", path.name)
-            ]
-        )
+        if (paths := [path for path in below if re.search(rf"(?i)\.({suffixes})(\.gz|\.bz2|\.xz)?$", path.name)])
     }
     if (folder / "_delta_log").is_dir():
-        raise PolarevalError(
-            f'"{folder}" is a Delta table, whose files include old rows. Pass pl.scan_delta(...).'
-        )
+        raise PolarevalError(f'"{folder}" is a Delta table, whose files include old rows. Pass pl.scan_delta(...).')
     if not by_format:
         raise PolarevalError(f'The folder "{folder}" has no CSV, Parquet, Arrow, JSON or Excel files.')
     paths, *others = by_format.values()
@@ -182,9 +169,7 @@ def _in_folder(folder: Path) -> list[Path]:
 def _is_data(relative: Path) -> bool:
     """Spark leaves `_SUCCESS` and `_temporary/` beside its data, Excel a `~$` lock, macOS `._` files."""
     aside = [part for part in relative.parts if part.startswith((".", "_", "~$")) and "=" not in part]
-    return not aside or (
-        aside == [relative.name] and re.fullmatch(r"_.*\.(csv|tsv|parquet)", aside[0]) is not None
-    )
+    return not aside or (aside == [relative.name] and re.fullmatch(r"_.*\.(csv|tsv|parquet)", aside[0]) is not None)
 
 
 def partitions(path: Path) -> dict[str, str | None]:
@@ -210,9 +195,7 @@ def _ready(name: str, path: Path, hive: dict[str, str | None], scratch: Scratch)
     if form == "text" and re.search(rf"(?i)\.({_SUFFIXES['Parquet']}|{_SUFFIXES['Arrow']}|xlsx)$", name):
         raise PolarevalError(f"{name} is damaged, or is not the kind of file that its name says.")
     if name.lower().endswith((".zip", ".zst", ".7z", ".tar", ".tar.gz", ".tgz")):
-        raise PolarevalError(
-            f"{name} is an archive. Unpack it first; .gz, .bz2 and .xz files are read as they are."
-        )
+        raise PolarevalError(f"{name} is an archive. Unpack it first; .gz, .bz2 and .xz files are read as they are.")
     return File(name, path, form, hive)
 
 
@@ -243,9 +226,7 @@ def as_utf8(file: File, encoding: str | None, scratch: Scratch) -> File:
         ):
             shutil.copyfileobj(source, target)
     except LookupError:
-        raise PolarevalError(
-            f'There is no encoding "{encoding}". Try "utf-8", "utf-16" or "cp1252".'
-        ) from None
+        raise PolarevalError(f'There is no encoding "{encoding}". Try "utf-8", "utf-16" or "cp1252".') from None
     except UnicodeError as error:
         raise _wrong_encoding(file.name, encoding) from error
     return replace(file, path=copy)

@@ -51,9 +51,7 @@ def _are_periods(integers: pl.LazyFrame) -> bool:
 def _from_text(frame: pl.LazyFrame, column: Column, date_format: str | None) -> pl.LazyFrame:
     text = frame.select(column.alias)
     mark = cells.decimal_mark(text.head(200).drop_nulls().collect().to_series())
-    table = TextColumns(
-        [column], lambda _: text, lambda row: f"Row {row} (counted from 0)", date_format, mark
-    )
+    table = TextColumns([column], lambda _: text, lambda row: f"Row {row} (counted from 0)", date_format, mark)
     return frame.with_columns(table.expressions())
 
 
@@ -74,9 +72,7 @@ def scans(files: Sequence[File]) -> list[tuple[str, pl.LazyFrame]]:
         if added and len(added) == len(first.partitions) and first.format != "arrow stream":
             frame = _scan(run, added)
         else:  # Polars would let a folder's name override a column of the file
-            values = pl.DataFrame(
-                {key: [first.partitions[key]] for key in added}, dict.fromkeys(added, pl.String)
-            )
+            values = pl.DataFrame({key: [first.partitions[key]] for key in added}, dict.fromkeys(added, pl.String))
             frame = _scan(run).with_columns(pl.lit(_cast(each, added[each.name])).first() for each in values)
         result.append((first.name, frame))
     return result

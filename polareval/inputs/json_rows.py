@@ -54,9 +54,7 @@ class JsonLines(TextTable):
         # The path is escaped because this scan always takes it for a glob.
         path = re.sub(r"([*?[])", r"[\1]", str(self._path))
         frame = pl.scan_ndjson(path, schema=dict.fromkeys(keys, pl.String))
-        return frame.select(
-            pl.nth(keys.index(self.columns[at])).alias(alias) for alias, at in positions.items()
-        )
+        return frame.select(pl.nth(keys.index(self.columns[at])).alias(alias) for alias, at in positions.items())
 
     def inspect(self) -> bool:
         if self._inspected:
@@ -94,21 +92,15 @@ class JsonDocument(TextTable):
         self.file = file
         self._records = _rows(_parsed(file.path.read_text(encoding="utf-8-sig"), file.name))
         if not (self._records and all(isinstance(record, dict) for record in self._records)):
-            raise PolarevalError(
-                f"{file.name} holds no table. Save it as an array with an object for each row."
-            )
+            raise PolarevalError(f"{file.name} holds no table. Save it as an array with an object for each row.")
         self.columns = list({key: None for record in self._records for key in record})
-        self.sample = [
-            [_text(value) or "" for value in each.values()] for each in self._records[:SAMPLE_ROWS]
-        ]
+        self.sample = [[_text(value) or "" for value in each.values()] for each in self._records[:SAMPLE_ROWS]]
         self.estimated_rows = len(self._records)
         self._text: dict[int, pl.Series] = {}
 
     def text(self, positions: Mapping[str, int]) -> pl.LazyFrame:
         for at in set(positions.values()) - set(self._text):
-            self._text[at] = pl.Series(
-                [_text(each.get(self.columns[at])) for each in self._records], dtype=pl.String
-            )
+            self._text[at] = pl.Series([_text(each.get(self.columns[at])) for each in self._records], dtype=pl.String)
         return pl.LazyFrame({alias: self._text[at] for alias, at in positions.items()})
 
     def place(self, row: int) -> str:
@@ -120,9 +112,7 @@ def _parsed(text: str, name: str, first_line: int = 1) -> Any:
         return _decode(text)
     except json.JSONDecodeError as error:
         line, cause = first_line + error.lineno - 1, error.msg.removesuffix(" at")
-        raise PolarevalError(
-            f"{name}, line {line} is not valid JSON: {cause} at character {error.colno}."
-        ) from error
+        raise PolarevalError(f"{name}, line {line} is not valid JSON: {cause} at character {error.colno}.") from error
 
 
 def _rows(document: Any) -> list[Any]:

@@ -126,9 +126,7 @@ def find_classes(
             )
     for column in listed:
         if len(classes_in(column)) < len(column) or len(column) < 2:
-            raise PolarevalError(
-                f"probabilities needs two or more different classes; it has {listing(column)}."
-            )
+            raise PolarevalError(f"probabilities needs two or more different classes; it has {listing(column)}.")
         if seen - classes_in(column):
             raise PolarevalError(
                 f"No probability column is given for {shown(seen - classes_in(column))}: "
@@ -137,18 +135,14 @@ def find_classes(
 
     order = _ordered(names)
     if scored and len(order) > 2:
-        raise PolarevalError(
-            f"A score separates two classes, but the predictions bring in more: {shown(order)}."
-        )
+        raise PolarevalError(f"A score separates two classes, but the predictions bring in more: {shown(order)}.")
     chosen, pair = None, _obvious(order)
     if positive is not None:
         wanted = spelling(positive)
         chosen = keys.get(wanted, fold(wanted))
         alone = len(order) < 2 and (not pair or _obvious([*order, chosen]))  # a slice without positives
         if chosen not in order and not alone:
-            raise PolarevalError(
-                f'The positive class "{wanted}" is not in "{label}", which holds {shown(order)}.'
-            )
+            raise PolarevalError(f'The positive class "{wanted}" is not in "{label}", which holds {shown(order)}.')
         names.setdefault(chosen, wanted)
         pair = _obvious(names)
     elif pair:
@@ -173,9 +167,7 @@ def find_classes(
         names=tuple(names.get(key, key) for key in order),
         positive=None if chosen is None else position[chosen],
         codes={text: position[key] for text, key in keys.items()},
-        notes=tuple(
-            f"The labels {listing(texts)} count as one class." for texts in alike.values() if texts[1:]
-        )[:5],
+        notes=tuple(f"The labels {listing(texts)} count as one class." for texts in alike.values() if texts[1:])[:5],
     )
 
 

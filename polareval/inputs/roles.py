@@ -25,9 +25,7 @@ def as_list(value: Any) -> list[Any]:
 
 def name_of(column: Column) -> str:
     if not isinstance(column, str | pl.Expr):
-        raise PolarevalError(
-            f"Give a column as its name or a Polars expression, not as {type(column).__name__}."
-        )
+        raise PolarevalError(f"Give a column as its name or a Polars expression, not as {type(column).__name__}.")
     return column if isinstance(column, str) else column.meta.output_name()
 
 
@@ -140,7 +138,5 @@ def _by_name(columns: Columns | None) -> dict[str, Any]:
         return {str(name): column for name, column in columns.items()}
     named = {name_of(column): column for column in as_list(columns)}
     if len(named) < len(as_list(columns)):
-        raise PolarevalError(
-            f"Two models would share a name among {listing(named)}. Name each: {{name: column}}."
-        )
+        raise PolarevalError(f"Two models would share a name among {listing(named)}. Name each: {{name: column}}.")
     return named

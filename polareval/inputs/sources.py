@@ -82,9 +82,7 @@ def open_source(data: object, wanted: Sequence[str], options: FileOptions = File
     is_arrow = hasattr(data, "__arrow_c_stream__") and not hasattr(data, "dtype")
     if is_arrow or (paths and isinstance(paths[0], Mapping)):  # a dict of columns, or a list of rows
         with reading("the table"):
-            return open_source(
-                pl.DataFrame(cast(Any, data), strict=False, infer_schema_length=None), wanted, options
-            )
+            return open_source(pl.DataFrame(cast(Any, data), strict=False, infer_schema_length=None), wanted, options)
     raise PolarevalError(
         f"Cannot read predictions from an object of type {type(data).__name__}. "
         "Pass a Polars, pandas or Arrow table, a dict of columns, or the path of a file."
@@ -213,10 +211,7 @@ class _Text(Source):
 
     def _columns(self, kinds: Mapping[str, Kind], place: Callable[[int], str]) -> TextColumns:
         columns = _aliased(kinds)
-        found = [
-            (table, _positions(columns, _names(table), table.file.name, self.columns))
-            for table in self._tables
-        ]
+        found = [(table, _positions(columns, _names(table), table.file.name, self.columns)) for table in self._tables]
 
         def cells(dtypes: Dtypes) -> pl.LazyFrame:
             return pl.concat(_with_partitions(table, positions, dtypes) for table, positions in found)
@@ -231,10 +226,7 @@ class _Text(Source):
             return True
         if sum(known) != frame.height or len(known) < len(counts):
             return False
-        if (
-            all(frame.null_count().row(0))
-            and frame.select(pl.all_horizontal(pl.all().is_null()).any()).item()
-        ):
+        if all(frame.null_count().row(0)) and frame.select(pl.all_horizontal(pl.all().is_null()).any()).item():
             return False
         header = self.columns[position(next(iter(kinds)), self.columns)]
         return set(frame.dtypes) != {pl.String()} or not (frame.to_series() == header).any()

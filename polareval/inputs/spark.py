@@ -33,9 +33,7 @@ class SparkRows(Rows):
 
     def column(self, column: Column) -> pl.Expr:
         if isinstance(column, pl.Expr) and not column.meta.is_row_separable():
-            raise NeedsRows(
-                f"{column} looks beyond its own row, which no tally can. Compute that column in Spark."
-            )
+            raise NeedsRows(f"{column} looks beyond its own row, which no tally can. Compute that column in Spark.")
         return super().column(column)
 
     def need(self, kinds: Mapping[str, Kind], *, hold: bool = False) -> None:
@@ -45,9 +43,7 @@ class SparkRows(Rows):
         with explained():
             schema = query(self.lazy).collect_schema()
         wire = pl.Schema({name: _for_spark(dtype) for name, dtype in schema.items()})
-        shape = from_arrow_schema(
-            pl.DataFrame(schema=wire).to_arrow(compat_level=pl.CompatLevel.oldest()).schema, True
-        )
+        shape = from_arrow_schema(pl.DataFrame(schema=wire).to_arrow(compat_level=pl.CompatLevel.oldest()).schema, True)
         task = _task(self._typed(), query, list(keys), wire, self._arrow(shape))
         sums = [getattr(spark, merged(name))(name).alias(name) for name in schema if name not in keys]
         total = self._chosen.mapInArrow(task, shape).groupBy(*keys).agg(*sums)
@@ -59,21 +55,15 @@ class SparkRows(Rows):
                 raise
             raise PolarevalError(ours[0].partition("PolarevalError: ")[2]) from error
         if found.height > _MOST_CELLS:
-            raise NeedsRows(
-                f"This would bring over {_MOST_CELLS:,} rows to the driver. Group by fewer values."
-            )
+            raise NeedsRows(f"This would bring over {_MOST_CELLS:,} rows to the driver. Group by fewer values.")
         # A sum over no partitions is null in Spark, and 0 in Polars.
-        found = found.with_columns(
-            pl.col(n).fill_null(0) for n in schema if n not in keys and merged(n) == "sum"
-        )
+        found = found.with_columns(pl.col(n).fill_null(0) for n in schema if n not in keys and merged(n) == "sum")
         return found.select(schema.names()).cast(schema)
 
     def _open(self) -> None:
         names = [self.frame.columns[position(name, self.frame.columns)] for name in self.kinds]
         # Backticks keep a dot in a name from being read as a nested field.
-        self._chosen = self.frame.select(
-            *(spark.col("`{}`".format(name.replace("`", "``"))) for name in names)
-        )
+        self._chosen = self.frame.select(*(spark.col("`{}`".format(name.replace("`", "``"))) for name in names))
         self._chosen = self._chosen.toDF(*(f"c{i}" for i in range(len(names))))
         self.lazy = self._typed()(self._arrow(self._chosen.schema).empty_table())
 
@@ -91,9 +81,7 @@ class SparkRows(Rows):
             frame = pl.DataFrame(batch, schema=list(kinds))
             text = [name for name, kind in kinds.items() if kind == "time" and frame[name].dtype == pl.String]
             if text:  # each batch could settle day-first against month-first in its own way
-                raise PolarevalError(
-                    f'The time column "{text[0]}" is text. Convert it in Spark with to_timestamp.'
-                )
+                raise PolarevalError(f'The time column "{text[0]}" is text. Convert it in Spark with to_timestamp.')
             frame = frame.with_columns(pl.selectors.datetime(time_zone="*").dt.convert_time_zone(zone))
             return with_derived(open_source(frame, list(kinds)).read(kinds).lazy(), derived)
 

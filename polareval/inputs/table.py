@@ -90,9 +90,7 @@ class Table:
     @property
     def reported(self) -> list[int]:
         """The classes that per-class results describe: the positive one, or all if none is."""
-        return (
-            list(range(len(self.classes))) if self.positive is None else [self.classes.index(self.positive)]
-        )
+        return list(range(len(self.classes))) if self.positive is None else [self.classes.index(self.positive)]
 
     @property
     def z(self) -> float | None:
@@ -122,17 +120,13 @@ class Table:
     def with_threshold(self, threshold: Threshold) -> "Table":
         scored = [model.name for model in self.models if model.score is not None]
         given = (
-            threshold
-            if isinstance(threshold, Mapping)
-            else dict.fromkeys(scored or [self.models[0].name], threshold)
+            threshold if isinstance(threshold, Mapping) else dict.fromkeys(scored or [self.models[0].name], threshold)
         )
         models = {model.name: model for model in self.models}
         for name, value in given.items():
             model = self.find(name)
             if model.score is None:
-                raise PolarevalError(
-                    f'A threshold needs a score for one of two classes, and "{name}" has none.'
-                )
+                raise PolarevalError(f'A threshold needs a score for one of two classes, and "{name}" has none.')
             if not isinstance(value, Real) or math.isnan(value):
                 raise PolarevalError(f'The threshold for "{name}" must be a number, not {value!r}.')
             models[model.name] = replace(model, threshold=float(value))

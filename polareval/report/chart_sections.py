@@ -14,8 +14,7 @@ from polareval.report.wording import listed, quoted, sentence, spoken
 _MOST_CLASSES = 6
 _MOST_PANELS = 4  # models that get charts of their own
 _ROC = (
-    "What catching more positives costs in false alarms. Nearer the top left is better; the dashed "
-    "diagonal is chance."
+    "What catching more positives costs in false alarms. Nearer the top left is better; the dashed diagonal is chance."
 )
 _PR = (
     "How pure the flagged rows stay as more positives are caught. Higher is better; the dashed line is "
@@ -33,9 +32,7 @@ def curves(drawings: Drawings) -> Section:
     study, table = drawings.study, drawings.table
     classes = [table.classes[code] for code in table.reported]
     if len(classes) > _MOST_CLASSES:
-        f1 = {
-            name: rows["f1"]["value"] for name, rows in study.by_class.items() if rows["recall"]["positives"]
-        }
+        f1 = {name: rows["f1"]["value"] for name, rows in study.by_class.items() if rows["recall"]["positives"]}
         classes = sorted(f1, key=f1.__getitem__)[:_MOST_CLASSES]
     rows = {}
     for name in classes:
@@ -70,9 +67,7 @@ def thresholds(drawings: Drawings) -> Section | None:
         model, best = table.find(name), study.best[name]
         if model.decides:
             estimates = study.at_threshold[False][name]
-            rows.append(
-                {"model": name, "choice": "in use", "threshold": model.threshold, "estimates": estimates}
-            )
+            rows.append({"model": name, "choice": "in use", "threshold": model.threshold, "estimates": estimates})
         if best["threshold"] is not None:
             rows.append(best | {"choice": "best", "estimates": study.at_threshold[True][name]})
     panels = {
@@ -92,11 +87,7 @@ def thresholds(drawings: Drawings) -> Section | None:
         ]
         for name in names[:_MOST_PANELS]
     }
-    missed = [
-        f"{quoted(name)}: {study.best[name]['note']}"
-        for name in names
-        if study.best[name]["threshold"] is None
-    ]
+    missed = [f"{quoted(name)}: {study.best[name]['note']}" for name in names if study.best[name]["threshold"] is None]
     return {
         "metrics": [goal, *(rate for rate in rates if rate.name not in (goal.name, "selection_rate"))],
         "rates": rates,
@@ -195,8 +186,7 @@ def trend(study: Study) -> Section | None:
         "first": periods["group"].min(),
         "last": periods["group"].max(),
         "rows": periods["n"].median() or 0,
-        "notes": notes
-        + [f"Only the latest {MOST_PERIODS} periods are used."] * (periods.height == MOST_PERIODS),
+        "notes": notes + [f"Only the latest {MOST_PERIODS} periods are used."] * (periods.height == MOST_PERIODS),
     }
 
 
@@ -204,7 +194,5 @@ def _values(drawings: Drawings, name: str) -> str:
     """The metric that sums a chart up, for readers who cannot see it."""
     study = drawings.study
     rows = [study.overall[model].get(name) for model in drawings.pens]
-    values = [
-        f"{quoted(row['model'])} {number(row['value'])}" for row in rows if row and row["value"] is not None
-    ]
+    values = [f"{quoted(row['model'])} {number(row['value'])}" for row in rows if row and row["value"] is not None]
     return f" {registry.resolve(name).title}: {', '.join(values)}." if values and study.table.binary else ""

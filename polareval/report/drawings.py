@@ -50,9 +50,7 @@ class Drawings:
         share = self.study.supports.filter(pl.col("class") == of)["share"].item()
         x, y = axis("Recall", UNIT), axis("Precision", UNIT)
         # Steps, as in average precision: a straight line between two points would overstate the precision.
-        frame = self._curve(of, "recall", "precision").with_columns(
-            pl.col("y").backward_fill().over("series")
-        )
+        frame = self._curve(of, "recall", "precision").with_columns(pl.col("y").backward_fill().over("series"))
         return self._lines(frame, x, y, {"y": share}, "step-before")
 
     def calibration(self, bins: pl.DataFrame, of: str) -> Spec:
@@ -101,9 +99,7 @@ class Drawings:
 
     def confusion(self, name: str) -> Spec:
         classes = pl.DataFrame({"actual": self.table.classes})
-        cells = classes.join(
-            classes.select(predicted="actual"), how="cross", maintain_order="left_right"
-        ).join(
+        cells = classes.join(classes.select(predicted="actual"), how="cross", maintain_order="left_right").join(
             self.study.confusion.filter(model=name), ["actual", "predicted"], "left", maintain_order="left"
         )
         cells = cells.drop("model").fill_null(0)
@@ -112,9 +108,7 @@ class Drawings:
     def trend(self, periods: pl.DataFrame, title: str | None) -> Spec:
         found = periods.filter(pl.col("model").is_in(list(self.pens)))
         band = ["lower", "upper"] if len(self.pens) <= MOST_BANDS else []
-        frame = found.select(
-            *band, series="model", x="group", y="value", marked=pl.col("group").n_unique() <= 40
-        )
+        frame = found.select(*band, series="model", x="group", y="value", marked=pl.col("group").n_unique() <= 40)
         x = charts.time_axis(frame["x"]) if frame["x"].dtype.is_temporal() else axis(None)
         return charts.lines(frame, self.pens, x, axis(title), size=WIDE)
 
@@ -125,12 +119,9 @@ class Drawings:
         found = segments.segments(self.table, [metric])
         cases = pl.min_horizontal("positives", pl.col("n") - pl.col("positives"))
         small = (pl.col("n") < FEW_ROWS) | (cases < _FEW_CASES).fill_null(False) | pl.col("value").is_null()
-        found = found.with_columns(
-            small=small, merit=pl.col("value") * (1 if metric.higher_is_better else -1)
-        )
+        found = found.with_columns(small=small, merit=pl.col("value") * (1 if metric.higher_is_better else -1))
         keys = [
-            pl.col(key).filter(pl.col("model") == first).first().over("segment", "level")
-            for key in ("small", "merit")
+            pl.col(key).filter(pl.col("model") == first).first().over("segment", "level") for key in ("small", "merit")
         ]
         column = pl.col("segment").cast(pl.Enum(self.table.segments))
         return found.sort(column, *keys, "level", nulls_last=True, maintain_order=True)

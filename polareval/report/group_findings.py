@@ -72,9 +72,7 @@ def _weak_class(study: Study) -> Iterator[Finding]:
     low = [row for row in recalls if row["upper"] is not None and row["upper"] < mean]
     worst = min(low, key=lambda row: row["upper"], default=None)
     if worst and worst["value"] <= mean - CLASS_SHORTFALL:
-        cells = study.confusion.filter(
-            pl.col("predicted") != worst["class"], model=study.leader, actual=worst["class"]
-        )
+        cells = study.confusion.filter(pl.col("predicted") != worst["class"], model=study.leader, actual=worst["class"])
         taken = cells.sort("count", descending=True, maintain_order=True).row(0, named=True)
         yield Finding(
             "weak_class",

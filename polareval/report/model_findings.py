@@ -78,9 +78,7 @@ def _imbalance(study: Study, name: str) -> Iterator[Finding]:
     accuracy, balanced = (rows.get(metric, {}).get("value") for metric in ("accuracy", "balanced_accuracy"))
     if balanced is None or accuracy - balanced < FLATTERY:
         return
-    rare = study.per_class.filter(
-        pl.col("support").is_between(0, common["support"] / IMBALANCE, "right"), model=name
-    )
+    rare = study.per_class.filter(pl.col("support").is_between(0, common["support"] / IMBALANCE, "right"), model=name)
     if rare.height:
         worst = rare.sort("recall", maintain_order=True).row(0, named=True)
         evidence = (
@@ -127,9 +125,7 @@ def _effect(study: Study, name: str) -> str:
     tried = "It was picked on these rows, so confirm it on others."
     if best["held_out"] is not None:
         tried = f"On held-out folds, {spoken(metric)} is {number(best['held_out'])}."
-    return (
-        f"Cutting at {cutoff(best['threshold'])} takes {', '.join(changes[:-1])} and {changes[-1]}. {tried}"
-    )
+    return f"Cutting at {cutoff(best['threshold'])} takes {', '.join(changes[:-1])} and {changes[-1]}. {tried}"
 
 
 def _improves(study: Study, name: str) -> bool:

@@ -61,9 +61,7 @@ class Plots:
         if not names:
             raise PolarevalError("A confusion matrix needs predictions, or a threshold for the scores.")
         if len(table.classes) > _MOST_CLASSES:
-            raise PolarevalError(
-                f"{len(table.classes):,} classes are too many to draw. Use confusion(zeros=False)."
-            )
+            raise PolarevalError(f"{len(table.classes):,} classes are too many to draw. Use confusion(zeros=False).")
         drawings = Drawings(Study(self._table), names)
         return _chart(charts.panels({name: drawings.confusion(name) for name in names}))
 
@@ -99,9 +97,7 @@ class Plots:
         if of is not None and str(of) not in names:
             raise unknown("class", of, names)
         if of is None and len(names) > _MOST_PANELS:
-            raise PolarevalError(
-                f'{len(names):,} classes are too many to draw. Pick one, such as of="{names[0]}".'
-            )
+            raise PolarevalError(f'{len(names):,} classes are too many to draw. Pick one, such as of="{names[0]}".')
         return names if of is None else [str(of)]
 
     def _by_class(self, draw: Callable[[str], Spec], of: object) -> Chart:
@@ -122,6 +118,4 @@ def _chart(spec: Spec) -> Chart:
     rest = {key: value for key, value in spec.items() if key not in ("concat", "layer")}
     if "concat" in spec:
         return alt.ConcatChart(concat=[_chart(part) for part in spec["concat"]], **rest)
-    return alt.LayerChart(
-        layer=[alt.Chart.from_dict(layer, validate=False) for layer in spec["layer"]], **rest
-    )
+    return alt.LayerChart(layer=[alt.Chart.from_dict(layer, validate=False) for layer in spec["layer"]], **rest)

@@ -22,9 +22,7 @@ log = logging.getLogger(__name__)
 
 _PACKAGE = Path(__file__).parent.parent
 # The wheel ships the folder inside the package; a checkout has it alongside.
-TEMPLATES = next(
-    folder for folder in (_PACKAGE / "templates", _PACKAGE.parent / "templates") if folder.is_dir()
-)
+TEMPLATES = next(folder for folder in (_PACKAGE / "templates", _PACKAGE.parent / "templates") if folder.is_dir())
 PAPERS = {"a4": "A4", "letter": "Letter"}
 _FORMATS = (style.number, style.signed, style.count, style.percent, style.cutoff, style.p_value, style.span)
 _RIGHT_TO_LEFT = re.compile("[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc]")
@@ -43,9 +41,7 @@ def check(paths: Iterable[Path], paper: str = "A4", templates: str | Path | None
             raise PolarevalError(f'Cannot tell what to write to "{path}": end its name in .html or .pdf.')
 
 
-def page(
-    template: str, context: Mapping[str, Any], paper: str = "A4", templates: str | Path | None = None
-) -> str:
+def page(template: str, context: Mapping[str, Any], paper: str = "A4", templates: str | Path | None = None) -> str:
     """Render a template. A file in the user's folder replaces ours, and can extend `polareval/NAME`."""
     ours = jinja2.FileSystemLoader(TEMPLATES)
     theirs = [] if templates is None else [jinja2.FileSystemLoader(templates, encoding="utf-8-sig")]
@@ -71,9 +67,7 @@ def page(
     except jinja2.TemplateError as error:
         if templates is None:
             raise
-        place = (
-            f" ({error.name}, line {error.lineno})" if isinstance(error, jinja2.TemplateSyntaxError) else ""
-        )
+        place = f" ({error.name}, line {error.lineno})" if isinstance(error, jinja2.TemplateSyntaxError) else ""
         cause = f'there is no "{error.name}"' if isinstance(error, jinja2.TemplateNotFound) else error.message
         raise PolarevalError(f'Cannot use the templates in "{templates}"{place}: {cause}') from error
 

@@ -82,8 +82,7 @@ def data(study: Study) -> Section:
     facts = {
         "Source": table.source_name,
         "Rows": "; ".join(rows),
-        "Label": table.label
-        + ("" if table.positive is None else f", with {quoted(table.positive)} as positive"),
+        "Label": table.label + ("" if table.positive is None else f", with {quoted(table.positive)} as positive"),
         "Classes, by weight" if table.weight else "Classes": ", ".join(shares) + more,
         "Models": listed(study.pens, MOST_MODELS),
         "Folds": table.fold,
@@ -96,9 +95,7 @@ def data(study: Study) -> Section:
 
 
 def models(study: Study) -> Section:
-    differences = [
-        row | {"value": row["difference"]} for name in study.names if (row := study.differences.get(name))
-    ]
+    differences = [row | {"value": row["difference"]} for name in study.names if (row := study.differences.get(name))]
     labelled = study.labelled
     guess = {"accuracy": study.overall[study.leader]["baseline_accuracy"]["value"], "accuracy_gain": 0.0}
     guess |= {"balanced_accuracy": 1 / labelled, f"roc_auc{study.suffix}": 0.5} if labelled > 1 else {}
@@ -150,9 +147,7 @@ def confusion(study: Study) -> Section | None:
     return {
         "matrices": [matrix(study, name) for name in shown],
         "unshown": len(names) - len(shown) if shown else 0,
-        "mistakes": mistakes.sort("count", descending=True, maintain_order=True)
-        .head(12 * (size > 6))
-        .to_dicts(),
+        "mistakes": mistakes.sort("count", descending=True, maintain_order=True).head(12 * (size > 6)).to_dicts(),
         "model": names[0],
         "hardest": hardest[:MOST_ROWS],
         "per_class": [] if study.suffix else _classic(study, names[0]),
@@ -225,13 +220,10 @@ def segments(study: Study) -> Section | None:
     titles = {metric.name: metric.title for metric in (*study.fairness_metrics, study.group_metric)}
     columns = []
     for column in table.segments:
-        found = drawings.levels.filter(segment=column).select(
-            pl.exclude("model"), model="level", name="model"
-        )
+        found = drawings.levels.filter(segment=column).select(pl.exclude("model"), model="level", name="model")
         beside = by_model(leader.filter(segment=column).with_columns(model="level"), "metric")
         levels: list[Row] = [
-            each[study.leader]
-            | {"models": [each[n] for n in drawings.pens if n in each], "rates": beside[level]}
+            each[study.leader] | {"models": [each[n] for n in drawings.pens if n in each], "rates": beside[level]}
             for level, each in by_model(found, "name").items()
             if study.leader in each
         ]
@@ -265,11 +257,7 @@ def methods(study: Study) -> Section:
             method = metric.method.partition(";")[0] if len(table.classes) == 2 else metric.method
             intervals.setdefault(method, []).append(spoken(metric))
     cuts = {model.name: f"{model.threshold}" for model in table.models if model.threshold is not None}
-    each = (
-        [f"{quoted(name)} {cut}" for name, cut in cuts.items()]
-        if len({*cuts.values()}) > 1
-        else {*cuts.values()}
-    )
+    each = [f"{quoted(name)} {cut}" for name, cut in cuts.items()] if len({*cuts.values()}) > 1 else {*cuts.values()}
     versions = {
         "polareval": __version__,
         "Polars": pl.__version__,

@@ -63,9 +63,7 @@ class Study:
     @cached_property
     def group_metric(self) -> AnyMetric:
         """What groups are compared on. A total, such as a cost, would only tell their sizes apart."""
-        total = (
-            isinstance(self.metric, Metric) and self.metric.limits[1] > 1 and self.metric.interval != "log"
-        )
+        total = isinstance(self.metric, Metric) and self.metric.limits[1] > 1 and self.metric.interval != "log"
         return self.usual if total else self.metric
 
     @cached_property
@@ -83,9 +81,7 @@ class Study:
     def metrics(self) -> list[AnyMetric]:
         """Every metric that is given for the whole table."""
         others = [*self.decision_metrics, *self.score_metrics, registry.resolve("baseline_accuracy")]
-        return list(
-            {m.name: m for m in [*others, *(rule.metric for rule in self.rules), self.metric]}.values()
-        )
+        return list({m.name: m for m in [*others, *(rule.metric for rule in self.rules), self.metric]}.values())
 
     @cached_property
     def overall(self) -> dict[str, dict[str, Row]]:
@@ -175,9 +171,7 @@ class Study:
         search = self.threshold_metric, self.count_rules
         return {
             name: {"held_out": None}
-            | thresholds.best_threshold(self.table.only(name), *search, held_out=name == self.leader).row(
-                0, named=True
-            )
+            | thresholds.best_threshold(self.table.only(name), *search, held_out=name == self.leader).row(0, named=True)
             for name in names
         }
 
@@ -186,9 +180,7 @@ class Study:
         """Estimates by model and metric, at the best thresholds (True) and at those in use (False)."""
         chosen = {name: row["threshold"] for name, row in self.best.items() if row["threshold"] is not None}
         wanted = list(
-            {
-                m.name: m for m in [*map(registry.resolve, CELLS + AT_A_THRESHOLD), self.threshold_metric]
-            }.values()
+            {m.name: m for m in [*map(registry.resolve, CELLS + AT_A_THRESHOLD), self.threshold_metric]}.values()
         )
         tables = {False: self.table, True: self.table.with_threshold(chosen)}
         return {best: by_model(results.metrics(table, wanted), "metric") for best, table in tables.items()}
@@ -220,11 +212,7 @@ class Study:
     def fairness_metrics(self) -> list[AnyMetric]:
         if not self.table.find(self.leader).decides:
             return []
-        names = (
-            ("accuracy", "balanced_accuracy")
-            if self.suffix
-            else ("selection_rate", "recall", "fpr", "precision")
-        )
+        names = ("accuracy", "balanced_accuracy") if self.suffix else ("selection_rate", "recall", "fpr", "precision")
         return [registry.resolve(name) for name in names]
 
     def gaps(self, column: str, *, clearest: bool = False) -> list[Row]:
@@ -251,9 +239,7 @@ class Study:
     def _possible(self, *names: str) -> list[AnyMetric]:
         """The metrics that at least one model can have."""
         metrics = map(registry.resolve, names)
-        return [
-            metric for metric in metrics if not all(obstacle(model, metric) for model in self.table.models)
-        ]
+        return [metric for metric in metrics if not all(obstacle(model, metric) for model in self.table.models)]
 
 
 def first_of(frame: pl.DataFrame) -> dict[str, Row]:

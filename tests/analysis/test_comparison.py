@@ -27,9 +27,7 @@ def test_accuracy_takes_the_exact_mcnemar_test_whatever_the_scale_of_weights():
     expected = mcnemar(stats.contingency.crosstab(*right).count).pvalue
     for weight in (None, pl.col("w") * 0 + 7):
         found = only(pe.evaluate(FRAME, label="y", score=["s", "t"], weight=weight).compare("accuracy"))
-        assert (found["difference"], found["p_value"]) == approx(
-            (right[1].mean() - right[0].mean(), expected)
-        )
+        assert (found["difference"], found["p_value"]) == approx((right[1].mean() - right[0].mean(), expected))
         assert "McNemar" in found["method"]
 
 
@@ -105,9 +103,7 @@ def test_fold_intervals_allow_for_overlapping_training_sets():
     by_fold = FRAME.group_by("k").agg(((pl.col("s") >= 0.5) == pl.col("y")).mean())["s"].to_numpy()
     half = stats.t.ppf(0.975, 3) * np.sqrt((1 / 4 + 1 / 3) * by_fold.var(ddof=1))
     found = only(pe.evaluate(FRAME, label="y", score="s", fold="k").cv_summary("accuracy"))
-    assert (found["folds"], found["lower"], found["upper"]) == approx(
-        (4, by_fold.mean() - half, by_fold.mean() + half)
-    )
+    assert (found["folds"], found["lower"], found["upper"]) == approx((4, by_fold.mean() - half, by_fold.mean() + half))
 
 
 def test_a_fold_without_a_value_is_left_out_and_counted():

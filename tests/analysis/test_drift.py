@@ -57,12 +57,8 @@ def test_weights_count_as_repeats(role):
     random = np.random.default_rng(0)
     values, times, then = random.random(400), random.integers(0, 4, 400), random.random(1000)
     found = scores(values, **{role: times})[0]
-    assert found.drift_from(scores(then)[0].profile()).psi == pytest.approx(
-        textbook(values.repeat(times), then)
-    )
-    assert found.size == pytest.approx(
-        times.sum() ** 2 / (times**2).sum() if role == "weight" else times.sum()
-    )
+    assert found.drift_from(scores(then)[0].profile()).psi == pytest.approx(textbook(values.repeat(times), then))
+    assert found.size == pytest.approx(times.sum() ** 2 / (times**2).sum() if role == "weight" else times.sum())
 
 
 @pytest.mark.parametrize("approximate", [False, True])

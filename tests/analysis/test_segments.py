@@ -43,8 +43,7 @@ def test_a_weak_segment_is_set_against_the_rest_of_the_rows():
     weak = (pl.col("region") == "west") & (pl.col("plan") == "basic")
     frame = population(weak)
     inside, outside = (
-        balanced_accuracy_score(part["y"], part["s"] >= 0.5)
-        for part in (frame.filter(weak), frame.filter(~weak))
+        balanced_accuracy_score(part["y"], part["s"] >= 0.5) for part in (frame.filter(weak), frame.filter(~weak))
     )
     found = only(segmented(frame).weak_segments())
     assert (found["n"], found["value"], found["rest"]) == approx((frame.filter(weak).height, inside, outside))
@@ -58,9 +57,7 @@ def test_differences_in_prevalence_alone_are_no_weakness():
 
 def test_two_rare_classes_missed_once_each_are_no_weakness():
     """At a recall of 0.8, two misses in two rows happen once in 25 times."""
-    everywhere = [
-        (g, y, y if right else 0, rows) for g in "abc" for y in (1, 2) for right, rows in ((1, 80), (0, 20))
-    ]
+    everywhere = [(g, y, y if right else 0, rows) for g in "abc" for y in (1, 2) for right, rows in ((1, 80), (0, 20))]
     rows = [*everywhere, *((g, 0, 0, 100) for g in "abcd"), ("d", 1, 0, 1), ("d", 2, 0, 1)]
     frame = pl.DataFrame(rows, schema=["g", "y", "p", "k"], orient="row")
     assert pe.evaluate(frame, label="y", prediction="p", count="k", segments="g").weak_segments().is_empty()

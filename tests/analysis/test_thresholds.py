@@ -39,9 +39,7 @@ def test_the_best_of_every_group_is_found(seed, block):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(curve, "BLOCK", block)
         for name, merit in (("f1", f1), (COST, lambda tp, fp, fn: -5 * fn - fp)):
-            assert ev.best_threshold(name, by="g")["threshold"].to_list() == [
-                brute_force(p, merit) for p in parts
-            ]
+            assert ev.best_threshold(name, by="g")["threshold"].to_list() == [brute_force(p, merit) for p in parts]
 
 
 @pytest.mark.parametrize("confidence", [0.95, None])
@@ -58,9 +56,7 @@ def test_requirements_are_judged_on_the_bound_unless_intervals_are_off(confidenc
 
 
 def test_an_impossible_requirement_names_the_nearest_threshold():
-    ev = pe.evaluate(
-        pl.DataFrame({"y": [0, 0, 1, 1, 1], "s": [0.1, 0.2, 0.6, 0.7, 0.8]}), label="y", score="s"
-    )
+    ev = pe.evaluate(pl.DataFrame({"y": [0, 0, 1, 1, 1], "s": [0.1, 0.2, 0.6, 0.7, 0.8]}), label="y", score="s")
     best = only(ev.best_threshold("recall", "precision >= 0.9"))
     assert best["threshold"] is best["value"] is best["tp"] is None
     assert (
@@ -101,9 +97,7 @@ def test_thinned_curves_are_rows_of_the_exact_one_with_both_ends(weight):
     ev = pe.evaluate(frame, label="y", score="s", weight=weight)
     thin, exact = at_thresholds(ev.checked, ["recall", "fpr"], 60), ev.curve()
     assert 20 < thin.height < 70
-    assert thin.equals(
-        exact.select(thin.columns).filter(pl.col("threshold").is_in(thin["threshold"].implode()))
-    )
+    assert thin.equals(exact.select(thin.columns).filter(pl.col("threshold").is_in(thin["threshold"].implode())))
     assert thin.select("fpr", "recall")[[0, -1]].rows() == [(0, 0), (1, 1)]
 
 

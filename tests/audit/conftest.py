@@ -29,9 +29,7 @@ def make_nights(days=10, rows=600, broken=(), where=None, start=START, seed=0):
         1 / (1 + np.exp(-random.normal(size=len(day)) - 1.6 * (label - 0.5) * works)) for works in (~blind, 1)
     )
     seconds = day * 86400 + random.integers(0, 86400, len(day))
-    frame = pl.DataFrame(
-        {"at": seconds, "region": region, "y": label.astype(int), "gbm": gbm, "logit": logit}
-    )
+    frame = pl.DataFrame({"at": seconds, "region": region, "y": label.astype(int), "gbm": gbm, "logit": logit})
     return frame.with_columns(at=start + pl.duration(seconds="at"))
 
 

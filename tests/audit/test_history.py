@@ -95,12 +95,8 @@ def test_runs_at_once_take_turns_and_alert_once(audit, nights, webhook):
 def test_a_run_that_hangs_does_not_silence_the_next(audit, nights, webhook, monkeypatch):
     audit.write(nights(), more=webhook.config)
     monkeypatch.setattr(history, "PATIENCE", 0.01)
-    holder = (
-        f"import filelock; l = filelock.FileLock({str(audit.output / '.lock')!r}); l.acquire(); input('held')"
-    )
-    with subprocess.Popen(
-        [sys.executable, "-c", holder], stdin=subprocess.PIPE, stdout=subprocess.PIPE
-    ) as other:
+    holder = f"import filelock; l = filelock.FileLock({str(audit.output / '.lock')!r}); l.acquire(); input('held')"
+    with subprocess.Popen([sys.executable, "-c", holder], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
         other.stdout.read(4)
         assert audit.run(5).status == "error"
         other.communicate(b"\n")

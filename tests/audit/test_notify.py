@@ -70,12 +70,8 @@ def test_an_alert_that_is_refused_leaves_the_verdict_and_goes_out_next_night(aud
     assert heard(webhook) == [("failure", "Audit churn failed on 2026-03-06")]
 
 
-@pytest.mark.parametrize(
-    ("urls", "why"), [("", "ALERTS is not set"), ("nope://T0kenS3cret", "not understand")]
-)
-def test_alerts_that_cannot_work_are_reported_before_they_are_needed(
-    audit, nights, monkeypatch, caplog, urls, why
-):
+@pytest.mark.parametrize(("urls", "why"), [("", "ALERTS is not set"), ("nope://T0kenS3cret", "not understand")])
+def test_alerts_that_cannot_work_are_reported_before_they_are_needed(audit, nights, monkeypatch, caplog, urls, why):
     monkeypatch.setenv("ALERTS", urls)
     assert audit.write(nights(), more='[notify]\nurls_env = "ALERTS"').run(5).status == "pass"
     assert why in caplog.text and "T0kenS3cret" not in caplog.text

@@ -61,12 +61,8 @@ def test_a_night_that_could_not_run_says_why_and_what_was_left_failing(sample):
 
 
 def test_the_metrics_file_holds_models_and_segments(sample, samples):
-    night = pl.read_parquet(samples / "churn.parquet").filter(
-        pl.col("scored_at").dt.to_string("%F") == "2026-04-20"
-    )
-    stored = pl.read_parquet(sample / "2026-04-20" / "metrics.parquet").filter(
-        model="champion", metric="roc_auc"
-    )
+    night = pl.read_parquet(samples / "churn.parquet").filter(pl.col("scored_at").dt.to_string("%F") == "2026-04-20")
+    stored = pl.read_parquet(sample / "2026-04-20" / "metrics.parquet").filter(model="champion", metric="roc_auc")
     values = dict(stored.select("level", "value").iter_rows())
     for level, rows in {None: night, "west": night.filter(region="west")}.items():
         assert values[level] == pytest.approx(roc_auc_score(rows["churned"], rows["champion"]))

@@ -14,9 +14,7 @@ PSI = '[[rules]]\nmetric = "score_psi"\nmax = 0.2'
 
 
 def rule(metric="roc_auc", **keys):
-    return f'[[rules]]\nmetric = "{metric}"\n' + "".join(
-        f"{key} = {value!r}\n" for key, value in keys.items()
-    )
+    return f'[[rules]]\nmetric = "{metric}"\n' + "".join(f"{key} = {value!r}\n" for key, value in keys.items())
 
 
 def failed(result, *columns):
@@ -26,9 +24,9 @@ def failed(result, *columns):
 def recalls(*days):
     """A night for each (hits, positives, segment), with as many negatives, all of them right."""
     return pl.concat(
-        pl.DataFrame(
-            {"y": [1] * rows + [0] * rows, "gbm": [1.0] * hits + [0.0] * (2 * rows - hits)}
-        ).with_columns(at=pl.date(2026, 3, day), region=pl.lit(region))
+        pl.DataFrame({"y": [1] * rows + [0] * rows, "gbm": [1.0] * hits + [0.0] * (2 * rows - hits)}).with_columns(
+            at=pl.date(2026, 3, day), region=pl.lit(region)
+        )
         for day, hits, rows, region in days
     )
 
@@ -89,9 +87,7 @@ def test_a_drop_that_fails_alone_is_noise_among_many_checks(audit):
     assert (alone.status, among.status) == ("fail", "pass")
     holm = multipletests([alone.checks["p_adjusted"][0], *[0.8] * 29], method="holm")[1]
     assert among.checks["p_adjusted"][0] == pytest.approx(holm[0])
-    assert among.checks["reason"][0].endswith(
-        "0.090 worse, where 0.02 is allowed, but noise could explain that."
-    )
+    assert among.checks["reason"][0].endswith("0.090 worse, where 0.02 is allowed, but noise could explain that.")
 
 
 def test_a_baseline_rule_compares_models_on_the_same_rows(audit, nights):
@@ -101,9 +97,7 @@ def test_a_baseline_rule_compares_models_on_the_same_rows(audit, nights):
     rules = rule(max_drop=0, baseline="gbm") + rule(max_drop=0.2, baseline="gbm", by="region")
     result = audit.write(frame, rules, score=["gbm", "copy", "worse"], time=None, window="").run(1)
     assert result.checks.height == 2 + 4
-    assert failed(result, "model", "reference") == [
-        ("worse", pytest.approx(roc_auc_score(frame["y"], frame["gbm"])))
-    ]
+    assert failed(result, "model", "reference") == [("worse", pytest.approx(roc_auc_score(frame["y"], frame["gbm"])))]
 
 
 def test_without_a_time_column_the_whole_table_is_a_gate(audit, cli, samples):
@@ -116,15 +110,11 @@ def test_each_class_of_many_is_checked_and_drift_needs_no_labels(audit):
     random = np.random.default_rng(0)
     label = random.integers(0, 3, 3000)
     day = np.repeat([4, 5], 1500)
-    evidence = np.exp(
-        random.normal(size=(3000, 3)) + 2 * np.eye(3)[label] - 3 * np.outer(day == 5, [0, 0, 1])
-    )
+    evidence = np.exp(random.normal(size=(3000, 3)) + 2 * np.eye(3)[label] - 3 * np.outer(day == 5, [0, 0, 1]))
     frame = pl.DataFrame(evidence / evidence.sum(axis=1, keepdims=True), list("abc")).with_columns(
         y=np.array(list("abc"))[label], at=pl.date(2026, 3, pl.Series(day))
     )
-    audit.write(
-        frame, rule("recall", max_drop=0.02) + PSI, score=None, data='probabilities = {a="a", b="b", c="c"}'
-    )
+    audit.write(frame, rule("recall", max_drop=0.02) + PSI, score=None, data='probabilities = {a="a", b="b", c="c"}')
     result, now = audit.run(5), frame.filter(DAY == 5)
     guess = np.array(list("abc"))[now.select(*"abc").to_numpy().argmax(axis=1)]
     assert result.checks["value"][:3].to_list() == pytest.approx(recall_score(now["y"], guess, average=None))
@@ -196,10 +186,7 @@ def test_unlabelled_rows_are_counted_as_waiting(audit, nights, blank):
 def test_missing_scores_on_one_night_do_not_stop_the_next(audit, nights):
     frame = nights().with_columns(gbm=pl.when((DAY != 5) | (pl.row_index() % 2 == 0)).then("gbm"))
     assert audit.write(frame).statuses(5, 6) == ["error", "pass"]
-    assert (
-        audit.write(missing="drop").run(5).rows.items()
-        >= {"total": 600, "dropped": 300, "waiting": 0}.items()
-    )
+    assert audit.write(missing="drop").run(5).rows.items() >= {"total": 600, "dropped": 300, "waiting": 0}.items()
 
 
 def test_a_small_segment_is_skipped_and_a_rare_one_may_be_absent(audit, nights):
@@ -207,10 +194,7 @@ def test_a_small_segment_is_skipped_and_a_rare_one_may_be_absent(audit, nights):
     region = region.when(pl.row_index() % 20 == 1).then(pl.lit("small")).otherwise("region")
     result = audit.write(nights().with_columns(region=region), rule(min=0.5, by="region")).run(5)
     assert result.verdict == "2 checks passed, and 1 skipped."
-    assert (
-        "small cannot be judged: it has 30 labelled rows"
-        in result.checks.filter(status="skipped")["reason"][0]
-    )
+    assert "small cannot be judged: it has 30 labelled rows" in result.checks.filter(status="skipped")["reason"][0]
 
 
 @pytest.mark.parametrize("keys", [{"rules": rule(min=0.5, by="region")}, {"segments": "region"}])
@@ -229,15 +213,11 @@ def test_labels_that_all_turn_negative_in_a_segment_fail_and_late_ones_do_not(au
     labels = pl.when(west, DAY == 5).then(None).when(west, DAY == 6).then(0).otherwise("y")
     audit.write(nights().with_columns(y=labels), rule(max_drop=0.02, by="region"))
     assert audit.statuses(5, 6, 7) == ["pass", "fail", "pass"]
-    assert audit.stored(6)["checks"][0]["reason"].startswith(
-        "Rows labelled positive in region = west are gone"
-    )
+    assert audit.stored(6)["checks"][0]["reason"].startswith("Rows labelled positive in region = west are gone")
 
 
 def test_in_long_data_a_model_may_arrive_but_not_vanish(audit, nights):
-    long = nights().unpivot(
-        ["gbm", "logit"], index=["at", "y", "region"], variable_name="name", value_name="p"
-    )
+    long = nights().unpivot(["gbm", "logit"], index=["at", "y", "region"], variable_name="name", value_name="p")
     long = long.filter((pl.col("name") == "gbm") | DAY.is_between(5, 7))
     audit.write(long, score="p", model="name", segments="region")
     assert audit.statuses(5, 7) == ["pass", "pass"]

@@ -17,19 +17,12 @@ def verdicts(audit):
 
 
 def test_a_lasting_break_never_becomes_its_own_reference(audit, nights):
-    frame = nights(20, broken=range(6, 21)).with_columns(
-        gbm=pl.col("gbm") ** pl.when(DAY > 5).then(3).otherwise(1)
-    )
-    audit.write(
-        frame, '[[rules]]\nmetric = "roc_auc"\nmax_drop = 0.02\n[[rules]]\nmetric = "score_psi"\nmax = 0.2'
-    )
+    frame = nights(20, broken=range(6, 21)).with_columns(gbm=pl.col("gbm") ** pl.when(DAY > 5).then(3).otherwise(1))
+    audit.write(frame, '[[rules]]\nmetric = "roc_auc"\nmax_drop = 0.02\n[[rules]]\nmetric = "score_psi"\nmax = 0.2')
     first = audit.run(6).checks
     frame.filter(DAY > 6).write_parquet(audit.folder / "rows.parquet")  # the source forgets the healthy days
     last = audit.run(20, since=7).checks
-    assert (
-        last.select("status", "since", "reference").rows()
-        == first.select("status", "since", "reference").rows()
-    )
+    assert last.select("status", "since", "reference").rows() == first.select("status", "since", "reference").rows()
     assert set(verdicts(audit).values()) == {"fail"}
 
 
@@ -142,9 +135,7 @@ def test_catching_up_judges_a_day_once_its_labels_have_come(audit, nights, cli, 
     audit.write(frame.with_columns(y=pl.when(DAY != 6).then("y")), more=webhook.config).run(7, since=5)
     assert verdicts(audit) == {5: "error", 6: "error", 7: "pass"}
     audit.write(frame, more=webhook.config)
-    codes = [
-        cli("audit", audit.config, "--date", f"2026-03-0{day}", "--catch-up").exit_code for day in (8, 9)
-    ]
+    codes = [cli("audit", audit.config, "--date", f"2026-03-0{day}", "--catch-up").exit_code for day in (8, 9)]
     assert codes == [1, 0]  # the 5th stays empty, and is not held against every later night
     assert verdicts(audit) == {5: "error", 6: "fail", 7: "pass", 8: "pass", 9: "pass"}
     assert len(webhook.messages) == 2 and "New failure" in webhook.messages[1]["message"]

@@ -18,9 +18,7 @@ THEIRS = b"MAILTO=ops\n# caf\xe9\n\n5 4 * * * backup --all  \n"
 def awkward(audit, nights):
     """An audit of yesterday, in a folder whose name every layer would like to interpret."""
     midnight = datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
-    return type(audit)(audit.folder / AWKWARD).write(
-        nights(broken=range(9, 11), start=midnight - timedelta(9))
-    )
+    return type(audit)(audit.folder / AWKWARD).write(nights(broken=range(9, 11), start=midnight - timedelta(9)))
 
 
 @pytest.fixture

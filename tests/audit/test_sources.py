@@ -45,9 +45,7 @@ def assert_the_eighth_in_new_york(result, frame):
     ],
 )
 def test_a_day_is_as_long_as_its_time_zone_makes_it(audit, cli, zone, day, hours):
-    minutes = pl.datetime_range(
-        datetime(2026, 3, 1), datetime(2026, 12, 1), "5m", time_zone="UTC", eager=True
-    )
+    minutes = pl.datetime_range(datetime(2026, 3, 1), datetime(2026, 12, 1), "5m", time_zone="UTC", eager=True)
     frame = pl.DataFrame({"at": minutes}).with_columns(y=pl.row_index() % 2, gbm=0.5)
     audit.write(frame, '[[rules]]\nmetric = "roc_auc"\nmin = 0.5', window=f'timezone = "{zone}"')
     assert cli("audit", audit.config, "--date", day).exit_code == 0
@@ -115,9 +113,7 @@ def test_the_time_column_may_be_a_hive_folder(audit, nights):
 def test_folders_by_date_of_loading_hide_no_rows(audit, nights):
     frame = nights(20, rows=300)
     late = pl.duration(days=pl.row_index() % 2 * 6)
-    frame.with_columns(loaded=pl.col("at").dt.date() + late).write_parquet(
-        audit.folder / "hive", partition_by="loaded"
-    )
+    frame.with_columns(loaded=pl.col("at").dt.date() + late).write_parquet(audit.folder / "hive", partition_by="loaded")
     assert_the_eighth_in_new_york(audit.write(source="hive", window=NEW_YORK).run(8), frame)
 
 
@@ -197,9 +193,7 @@ def postgres(program, nights):
             shutil.chown(home, user)
 
         def run(*command):
-            subprocess.run(
-                [*command, "-D", "data"], user=user, cwd=home, check=True, stdout=subprocess.DEVNULL
-            )
+            subprocess.run([*command, "-D", "data"], user=user, cwd=home, check=True, stdout=subprocess.DEVNULL)
 
         run(
             initdb,
@@ -217,8 +211,7 @@ def postgres(program, nights):
         try:
             with psycopg.connect(f"postgresql://auditor:{PASSWORD}@127.0.0.1:{port}/postgres") as database:
                 database.execute(
-                    "CREATE SCHEMA ml; CREATE TABLE ml.scores "
-                    '(at timestamptz, region text, y int, "100% gbm" numeric)'
+                    'CREATE SCHEMA ml; CREATE TABLE ml.scores (at timestamptz, region text, y int, "100% gbm" numeric)'
                 )
                 with database.cursor().copy("COPY ml.scores FROM STDIN (FORMAT csv)") as copy:
                     copy.write(nights().drop("logit").write_csv(include_header=False))
@@ -233,9 +226,7 @@ def postgres(program, nights):
 
 
 @pytest.mark.parametrize(("time", "label"), [("at", "y"), ("naive", "truth"), ("day", "y")])
-def test_postgres_gets_one_query_with_the_window_as_parameters(
-    audit, nights, postgres, monkeypatch, time, label
-):
+def test_postgres_gets_one_query_with_the_window_as_parameters(audit, nights, postgres, monkeypatch, time, label):
     address, log = postgres
     monkeypatch.setenv("DB", f"postgresql+psycopg://auditor:{PASSWORD}@{address}/postgres")
     keys = {"time": time, "label": label, "score": "100% gbm", "segments": ["key"], "formats": ["html"]}
@@ -260,9 +251,7 @@ def test_postgres_gets_one_query_with_the_window_as_parameters(
         ("mysql://auditor:Xyzzy7@{address}/postgres", "must start with"),
     ],
 )
-def test_a_secret_in_a_drivers_error_goes_no_further(
-    audit, postgres, webhook, monkeypatch, caplog, url, cause
-):
+def test_a_secret_in_a_drivers_error_goes_no_further(audit, postgres, webhook, monkeypatch, caplog, url, cause):
     caplog.set_level(logging.DEBUG, "polareval")
     monkeypatch.setenv("DB", url.format(address=postgres[0]))
     result = audit.write(source=None, url_env="DB", table="t", formats=["html"], more=webhook.config).run(8)

@@ -99,15 +99,11 @@ def test_binary_metrics(seed, weighted):
         y, s, w = (column.to_numpy() for column in frame.filter(g=row["g"]).select("y", "s", "w"))
         assert row["n"] == len(y)
         if len(set(y)) == 1:
-            assert (
-                row["roc_auc"] is row["ks"] is row["mcc"] is row["youden"] is row["balanced_accuracy"] is None
-            )
+            assert row["roc_auc"] is row["ks"] is row["mcc"] is row["youden"] is row["balanced_accuracy"] is None
             continue
         for peers, answer in ((FROM_PREDICTIONS, (s >= 0.5).astype(int)), (FROM_SCORES, s)):
             for name, peer in peers.items():
-                assert same(row[name], peer(y, answer, sample_weight=w if weighted else np.ones(len(y)))), (
-                    name
-                )
+                assert same(row[name], peer(y, answer, sample_weight=w if weighted else np.ones(len(y)))), name
 
 
 @settings(max_examples=15)
@@ -136,9 +132,7 @@ def test_multiclass_metrics(seed, weighted):
             if len(set(y)) == 4:
                 hot = y[:, None] == np.array(tables.CLASSES)
                 expected[f"roc_auc_{kind}"] = sk.roc_auc_score(hot, soft, average=kind, **w)
-                expected[f"average_precision_{kind}"] = sk.average_precision_score(
-                    hot, soft, average=kind, **w
-                )
+                expected[f"average_precision_{kind}"] = sk.average_precision_score(hot, soft, average=kind, **w)
         if len(set(y)) == 4:
             expected |= {"mcc": sk.matthews_corrcoef(y, p, **w), "kappa": sk.cohen_kappa_score(y, p, **w)}
             if not weighted:
@@ -156,9 +150,7 @@ def test_curves_in_blocks_of_any_size(seed, weighted, block):
     assert found["g"].is_sorted()
     for (group,), part in frame.group_by("g"):
         weights = part["w"] if weighted else None
-        alarms, recall, thresholds = sk.roc_curve(
-            part["y"], part["s"], sample_weight=weights, drop_intermediate=False
-        )
+        alarms, recall, thresholds = sk.roc_curve(part["y"], part["s"], sample_weight=weights, drop_intermediate=False)
         ours = found.filter(g=group).select("fpr", "recall", "threshold").to_numpy().T
         np.testing.assert_allclose(ours, [alarms, recall, thresholds], atol=1e-12)
 
@@ -191,9 +183,7 @@ def test_shortcuts_for_long_tables_keep_the_exact_order(shape, weight):
     frame = frame.with_columns(s=scores.get(shape, noisy))
     frame = frame.sort("s") if shape == "ascending" else frame
     expected = sk.roc_auc_score(frame["y"], frame["s"], sample_weight=weight and frame[weight])
-    assert pe.evaluate(frame, label="y", score="s", weight=weight).value("roc_auc") == approx(
-        expected, abs=1e-11
-    )
+    assert pe.evaluate(frame, label="y", score="s", weight=weight).value("roc_auc") == approx(expected, abs=1e-11)
 
 
 def test_calibration_bins():

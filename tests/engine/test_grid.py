@@ -54,9 +54,7 @@ def test_cells_keep_the_order_of_scores(scores):
 @given(tables.seeds, st.sampled_from(list(SHAPES)), st.sampled_from([None, "w"]))
 def test_the_stated_bound_always_holds(seed, shape, weight):
     frame = shaped(seed, shape, 400)
-    found = tables.only(
-        pe.evaluate(frame, label="y", score="s", weight=weight, approximate=True).metrics("roc_auc")
-    )
+    found = tables.only(pe.evaluate(frame, label="y", score="s", weight=weight, approximate=True).metrics("roc_auc"))
     exact = roc_auc_score(frame["y"], frame["s"], sample_weight=weight and frame[weight])
     assert abs(found["value"] - exact) <= stated_bound(found) + 1e-12
 
@@ -70,9 +68,7 @@ def test_crowded_scores_are_served_as_well_as_even_ones(shape):
 @given(tables.seeds, st.lists(st.integers(0, 120), max_size=4))
 def test_any_split_of_the_rows_merges_to_the_same_results(seed, cuts):
     def results():
-        ev = pe.evaluate(
-            tables.binary(seed), label="y", score=["s", "t"], weight="w", count="k", approximate=True
-        )
+        ev = pe.evaluate(tables.binary(seed), label="y", score=["s", "t"], weight="w", count="k", approximate=True)
         return ev.metrics(list(REGISTRY), by="g"), ev.curve(), ev.compare(["roc_auc", "f1", "brier"])
 
     def in_parts(rows, query, keys=()):
@@ -89,16 +85,11 @@ def test_any_split_of_the_rows_merges_to_the_same_results(seed, cuts):
 def test_counts_and_losses_stay_exact_and_only_ranking_is_marked():
     frame = shaped(1, "even", 5000)
     exact, rough = (
-        pe.evaluate(frame, label="y", score="s", threshold=0.61803, approximate=flag)
-        for flag in (False, True)
+        pe.evaluate(frame, label="y", score="s", threshold=0.61803, approximate=flag) for flag in (False, True)
     )
     names = ["tp", "fp", "f1", "brier", "log_loss", "ece"]
     assert_frame_equal(rough.metrics(names), exact.metrics(names))
-    assert (
-        rough.metrics(["roc_auc", "gini", "ks", "average_precision"])["note"]
-        .str.starts_with("approximate")
-        .all()
-    )
+    assert rough.metrics(["roc_auc", "gini", "ks", "average_precision"])["note"].str.starts_with("approximate").all()
     assert exact.metrics()["note"].count() == 0
     best = tables.only(rough.best_threshold())
     assert "approximate" in best["note"]

@@ -51,9 +51,7 @@ def test_an_infinite_ratio_has_a_finite_lower_bound():
 
 def test_the_general_method_gives_newcombes_interval_for_a_difference_of_rates():
     own = pe.Metric("gap", lambda c: c.tp / (c.tp + c.fn) - c.fp / (c.fp + c.tn))
-    assert bounds(counted(9, 3, 1, 7), own) == approx(
-        confint_proportions_2indep(9, 10, 3, 10, method="newcomb")
-    )
+    assert bounds(counted(9, 3, 1, 7), own) == approx(confint_proportions_2indep(9, 10, 3, 10, method="newcomb"))
 
 
 def test_a_perfect_small_table_still_leaves_doubt():
@@ -78,24 +76,18 @@ def test_weights_enter_by_kishs_effective_size():
     positives = frame.filter(y=1)
     size = positives["w"].sum() ** 2 / (positives["w"] ** 2).sum()
     ev = pe.evaluate(frame, label="y", score="s", weight="w")
-    assert bounds(ev, "recall") == approx(
-        proportion_confint(ev.value("recall") * size, size, method="wilson")
-    )
+    assert bounds(ev, "recall") == approx(proportion_confint(ev.value("recall") * size, size, method="wilson"))
 
 
 def test_downsampled_negatives_do_not_make_precision_look_certain():
     """Ten false positives of weight 100 leave the odds of precision in doubt by a factor of about 1.86."""
     frame = from_counts(10_000, 10, 0, 500).with_columns(w=100 - 99 * pl.col("y"))
     lower, upper = bounds(pe.evaluate(frame, label="y", prediction="p", weight="w"), "precision")
-    assert special.logit(upper) - special.logit(lower) == approx(
-        2 * Z * np.sqrt(1 / 10_000 + 1 / 10), rel=0.05
-    )
+    assert special.logit(upper) - special.logit(lower) == approx(2 * Z * np.sqrt(1 / 10_000 + 1 / 10), rel=0.05)
 
 
 def placements(frame, score):
-    wins = (
-        np.sign(frame.filter(y=1)[score].to_numpy()[:, None] - frame.filter(y=0)[score].to_numpy()) / 2 + 0.5
-    )
+    wins = np.sign(frame.filter(y=1)[score].to_numpy()[:, None] - frame.filter(y=0)[score].to_numpy()) / 2 + 0.5
     return wins.mean(1), wins.mean(0)
 
 

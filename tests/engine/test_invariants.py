@@ -49,9 +49,7 @@ def test_row_order_never_matters(make, roles, seed):
 @given(tables.seeds)
 def test_a_count_stands_for_repeated_rows(make, roles, weight, seed):
     frame = make(seed)
-    assert_same(
-        results(frame, roles, count="k", weight=weight), results(tables.repeated(frame), roles, weight=weight)
-    )
+    assert_same(results(frame, roles, count="k", weight=weight), results(tables.repeated(frame), roles, weight=weight))
 
 
 @problems
@@ -59,9 +57,7 @@ def test_a_count_stands_for_repeated_rows(make, roles, weight, seed):
 @given(tables.seeds)
 def test_a_weight_gives_the_value_of_repeated_rows(make, roles, seed):
     frame = make(seed).with_columns(pl.col("k") + 1)
-    assert_same(
-        results(frame, roles, weight="k")[["value"]], results(tables.repeated(frame), roles)[["value"]]
-    )
+    assert_same(results(frame, roles, weight="k")[["value"]], results(tables.repeated(frame), roles)[["value"]])
 
 
 @problems
@@ -69,9 +65,7 @@ def test_a_weight_gives_the_value_of_repeated_rows(make, roles, seed):
 @given(tables.seeds)
 def test_the_scale_of_weights_changes_no_rate_and_no_interval(make, roles, seed):
     frame = make(seed)
-    assert_same(
-        results(frame, roles, RATES, weight="w"), results(frame, roles, RATES, weight=pl.col("w") * 1e6)
-    )
+    assert_same(results(frame, roles, RATES, weight="w"), results(frame, roles, RATES, weight=pl.col("w") * 1e6))
     assert_same(results(frame, roles, RATES), results(frame, roles, RATES, weight=pl.col("w") * 0 + 0.001))
 
 
@@ -93,9 +87,7 @@ def test_values_lie_in_their_intervals_and_limits_or_have_a_reason(make, roles, 
         if row["value"] is None:
             assert row["note"] and row["lower"] is row["upper"] is None, row
         elif row["lower"] is not None:
-            assert (
-                low <= row["lower"] <= row["value"] + 1e-12 and row["value"] - 1e-12 <= row["upper"] <= high
-            ), row
+            assert low <= row["lower"] <= row["value"] + 1e-12 and row["value"] - 1e-12 <= row["upper"] <= high, row
         else:
             assert row["metric"] == "baseline_accuracy" or row["note"], row
 

@@ -223,10 +223,7 @@ def test_every_kind_of_table_gives_the_same_result(tmp_path):
 
 def test_a_lazy_query_runs_only_for_the_columns_in_use():
     failing = pl.lit("x").repeat_by("p").list.first().cast(pl.Int64)
-    assert (
-        pe.evaluate(pl.LazyFrame(GOOD).with_columns(unused=failing), label="y", score="s").value("roc_auc")
-        == 0.75
-    )
+    assert pe.evaluate(pl.LazyFrame(GOOD).with_columns(unused=failing), label="y", score="s").value("roc_auc") == 0.75
 
 
 def test_expressions_see_the_whole_table():

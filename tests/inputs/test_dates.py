@@ -63,9 +63,7 @@ def test_one_offset_is_kept_so_that_days_start_at_the_writers_midnight(zone, hou
 def test_several_offsets_become_utc():
     result = times(["2026-03-28T12:00:00+01:00"] * LATE + ["2026-03-29T12:00:00+02:00"])
     assert result.dtype.time_zone == "UTC"
-    assert result.tail(2).to_list() == [
-        datetime(2026, 3, day, hour, tzinfo=UTC) for day, hour in [(28, 11), (29, 10)]
-    ]
+    assert result.tail(2).to_list() == [datetime(2026, 3, day, hour, tzinfo=UTC) for day, hour in [(28, 11), (29, 10)]]
 
 
 def test_times_with_and_without_an_offset_are_refused():
@@ -73,18 +71,14 @@ def test_times_with_and_without_an_offset_are_refused():
         times(["2026-03-01 10:00Z", "2026-03-01 10:00"])
 
 
-@pytest.mark.parametrize(
-    ("late", "expected"), [("13/04/2026", date(2026, 4, 3)), ("04/13/2026", date(2026, 3, 4))]
-)
+@pytest.mark.parametrize(("late", "expected"), [("13/04/2026", date(2026, 4, 3)), ("04/13/2026", date(2026, 3, 4))])
 def test_one_late_cell_settles_the_order(late, expected):
     assert times(["03/04/2026"] * LATE + [late])[0] == expected
 
 
 @pytest.mark.parametrize("cells", [["03/04/2026"], ["01/01/2026"] * LATE + ["03/04/2026"]])
 def test_an_open_order_is_asked_for(cells):
-    with pytest.raises(
-        PolarevalError, match=r'"03/04/2026" can be .*"%d/%m/%Y"\) or .*--date-format "%m/%d/%Y"'
-    ):
+    with pytest.raises(PolarevalError, match=r'"03/04/2026" can be .*"%d/%m/%Y"\) or .*--date-format "%m/%d/%Y"'):
         times(cells)
 
 

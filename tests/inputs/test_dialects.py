@@ -119,8 +119,6 @@ def test_any_dialect_gives_the_same_metrics(tmp_path_factory, seed, dialect, evi
         read = source.scan(kinds).collect() if large else source.read(kinds)
     assert_frame_equal(read, frame.drop("label"), check_exact=True)
     from_file = results(path)
-    assert from_file[0]["accuracy"].item() == pytest.approx(
-        accuracy_score(frame["label"], frame["score"] >= 0.5)
-    )
+    assert from_file[0]["accuracy"].item() == pytest.approx(accuracy_score(frame["label"], frame["score"] >= 0.5))
     for found, expected in zip(from_file, results(frame), strict=True):
         assert_frame_equal(found, expected)

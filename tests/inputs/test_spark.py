@@ -17,11 +17,7 @@ pytestmark = pytest.mark.spark
 
 def in_spark(spark, frame):
     """Partitioned by label into more parts than there are classes: each part is empty or of one class."""
-    return (
-        spark.createDataFrame(frame.to_arrow(compat_level=pl.CompatLevel.oldest()))
-        .repartition(5, "y")
-        .cache()
-    )
+    return spark.createDataFrame(frame.to_arrow(compat_level=pl.CompatLevel.oldest())).repartition(5, "y").cache()
 
 
 @pytest.fixture(scope="module")
@@ -86,12 +82,7 @@ def test_input_checks_see_every_partition(spark):
 
 
 def test_what_needs_rows_says_so_and_the_report_does_without(spark, tmp_path):
-    long = (
-        tables.binary(0, 300)
-        .with_row_index("id")
-        .cast({"id": pl.Int64})
-        .unpivot(["s", "t"], index=["id", "y", "g"])
-    )
+    long = tables.binary(0, 300).with_row_index("id").cast({"id": pl.Int64}).unpivot(["s", "t"], index=["id", "y", "g"])
     ev = pe.evaluate(in_spark(spark, long), label="y", score="value", model="variable", id="id", segments="g")
     with pytest.raises(NeedsRows, match="Pivot in Spark"):
         ev.compare()

@@ -142,9 +142,7 @@ def test_a_faulty_csv_is_refused_with_its_cause(rows, content, message):
         rows(content)
 
 
-@pytest.mark.parametrize(
-    ("encoding", "message"), [("utf-9", 'no encoding "utf-9"'), ("utf8", "is not utf8 text")]
-)
+@pytest.mark.parametrize(("encoding", "message"), [("utf-9", 'no encoding "utf-9"'), ("utf8", "is not utf8 text")])
 def test_a_wrong_encoding_is_named(rows, encoding, message):
     with pytest.raises(PolarevalError, match=message):
         rows(CLEAN.encode("cp1252"), encoding=encoding)
@@ -210,9 +208,7 @@ def test_the_table_is_found_on_a_later_sheet_below_a_title(rows):
 
 def test_excel_cells_keep_every_digit_and_their_zeros(rows):
     lines = [(0.123456789012345, "007", date(2026, 3, 4)), (1e-12, 7, "2026-03-05"), ("0,5", "NA", None)]
-    result = rows(
-        workbook(Data=[["a", "b", "c"], *lines]), "p.xlsx", {"a": "number", "b": "key", "c": "time"}
-    )
+    result = rows(workbook(Data=[["a", "b", "c"], *lines]), "p.xlsx", {"a": "number", "b": "key", "c": "time"})
     assert result == [
         (0.123456789012345, "007", date(2026, 3, 4)),
         (1e-12, "7", date(2026, 3, 5)),

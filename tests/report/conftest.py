@@ -12,9 +12,7 @@ import polareval as pe
 @pytest.fixture(scope="session")
 def visits(samples):
     models = ["logistic", "boosting", "naive_bayes"]
-    return pe.evaluate(
-        samples / "visits.csv", "frequent", score=models, fold="fold", segments=["health", "plan"]
-    )
+    return pe.evaluate(samples / "visits.csv", "frequent", score=models, fold="fold", segments=["health", "plan"])
 
 
 @pytest.fixture(scope="session")

@@ -86,8 +86,7 @@ def test_odd_names_stay_text(opened, oddly_named, odd_names, tmp_path):
     path = oddly_named.report(tmp_path / "odd.html", title="</title><script>alert(1)</script>")
     with opened(path, viewport={"width": 360, "height": 740}) as page:
         legend = {
-            text.replace("\u200e", "")
-            for text in page.locator(".legend").first.locator(".named").all_inner_texts()
+            text.replace("\u200e", "") for text in page.locator(".legend").first.locator(".named").all_inner_texts()
         }
         assert legend == {*odd_names[:-1], r"nul\x00esc\x1b\n\ufffe"}
         assert page.locator("svg").first.locator(".mark-line path").count() == len(odd_names)

@@ -36,9 +36,7 @@ def test_predictions_alone_give_only_the_sections_that_they_support(tallied, wri
 
 
 def test_every_role_adds_its_section_and_every_link_has_a_target(healthy, written):
-    page = written(
-        pe.evaluate(healthy(600), "y", score=["s", "noise"], fold="fold", segments="region", time="day")
-    )
+    page = written(pe.evaluate(healthy(600), "y", score=["s", "noise"], fold="fold", segments="region", time="day"))
     expected = "conclusions data models confusion curves thresholds calibration folds segments trend methods"
     assert sections(page) == expected.split()
     assert set(re.findall(r'href="#(\w+)"', page)) == set(expected.split())
@@ -75,9 +73,7 @@ def test_segments_run_from_worst_to_best_with_a_small_one_marked_and_last(health
 
 def test_many_classes_list_their_confusions_instead_of_a_matrix(written):
     label = np.arange(4000) % 100
-    page = written(
-        pe.evaluate(pl.DataFrame({"y": label, "p": np.where(label == 17, 71, label)}), "y", prediction="p")
-    )
+    page = written(pe.evaluate(pl.DataFrame({"y": label, "p": np.where(label == 17, 71, label)}), "y", prediction="p"))
     assert 'class="matrix' not in page
     assert "Share of the actual class 17 71 40 100.0%" in words(page)
 
@@ -164,9 +160,7 @@ try:
 except pe.PolarevalError as error:
     print(error)
 """
-    run = subprocess.run(
-        [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True
-    )
+    run = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True)
     assert run.stdout.startswith("A PDF needs the Pango library: apt install")
     assert [path.name for path in tmp_path.iterdir()] == ["r.html"]
 

@@ -88,9 +88,7 @@ def test_an_unmet_requirement_is_critical_and_a_threshold_that_meets_it_is_offer
 
 
 def test_a_requirement_that_no_threshold_meets_says_so(healthy):
-    assert "threshold_unreachable" in said(
-        pe.evaluate(healthy(), "y", score="noise"), require="precision > 0.9"
-    )
+    assert "threshold_unreachable" in said(pe.evaluate(healthy(), "y", score="noise"), require="precision > 0.9")
 
 
 def test_a_rare_class_gets_a_better_threshold_tried_on_held_out_folds(healthy):
@@ -127,9 +125,7 @@ def test_faulty_scores_are_named(healthy, score, code, severity):
 def test_risks_of_a_rare_event_that_are_twice_too_high_are_miscalibrated(healthy):
     rows = healthy(40_000, prevalence=0.01)
     assert "miscalibrated" not in said(pe.evaluate(rows, "y", score="s"))
-    assert "miscalibrated" in said(
-        pe.evaluate(rows.with_columns((pl.col("s") * 2).clip(0, 1)), "y", score="s")
-    )
+    assert "miscalibrated" in said(pe.evaluate(rows.with_columns((pl.col("s") * 2).clip(0, 1)), "y", score="s"))
 
 
 @pytest.mark.parametrize(

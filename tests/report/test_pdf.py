@@ -17,9 +17,7 @@ from polareval.report import render
 
 @pytest.fixture(scope="module")
 def report(visits, tmp_path_factory):
-    return PdfReader(
-        visits.report(tmp_path_factory.mktemp("report") / "visits.pdf", title="Frequent visitors")
-    )
+    return PdfReader(visits.report(tmp_path_factory.mktemp("report") / "visits.pdf", title="Frequent visitors"))
 
 
 def text_of(page):
@@ -62,9 +60,7 @@ def test_long_names_and_large_numbers_stay_within_the_margins_of_a_letter_page(h
         y=pl.when("y").then(pl.lit(name)).otherwise(pl.lit(column)),
         n=1_000_000,
     )
-    evaluation = pe.evaluate(
-        rows, "y", score=[name, "noise"], positive=name, segments=column, fold="fold", count="n"
-    )
+    evaluation = pe.evaluate(rows, "y", score=[name, "noise"], positive=name, segments=column, fold="fold", count="n")
     savings = pe.Metric("savings", lambda c: 90 * c.tp - 10 * c.fp)
     path = evaluation.report(tmp_path / "long.pdf", paper="letter", title=name * 2, metric=savings)
     boxes = subprocess.check_output([program("pdftotext"), "-bbox", path, "-"], text=True)
@@ -79,9 +75,7 @@ def test_names_in_five_scripts_have_their_glyphs(oddly_named, program, tmp_path,
             pytest.skip("needs the fonts fonts-noto-core and fonts-noto-cjk")
     path = oddly_named.report(tmp_path / "odd.pdf")
     text = html.unescape(subprocess.check_output([program("pdftotext"), path, "-"], encoding="utf-8"))
-    assert all(
-        word in text for word in ("한국어", "İstanbul ığş", "نموذج", "मॉडल", "বাংলা", "a.b[0]", r"nul\x00")
-    )
+    assert all(word in text for word in ("한국어", "İstanbul ığş", "نموذج", "मॉडल", "বাংলা", "a.b[0]", r"nul\x00"))
     assert not caplog.records
 
 
