@@ -96,6 +96,7 @@ if __name__ == "__main__":
             "80 rows": coverage(binary, 80, BINARY, score),
             "1,000, weighted": coverage(binary, 1000, BINARY, score | {"weight": "w"}, weighted=True),
             "1,000, 2% positive": coverage(binary, 1000, BINARY, score | {"threshold": 0.05}, prevalence=0.02),
+            "200, 1% positive": coverage(binary, 200, BINARY, score | {"threshold": 0.02}, prevalence=0.01),
             "80, AUC 0.95": coverage(binary, 80, BINARY, score, auc=0.95),
         },
     )

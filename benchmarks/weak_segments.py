@@ -10,10 +10,10 @@ LEVELS = {"region": 8, "plan": 5, "channel": 3}  # so a region and a plan share 
 PLANTED = "region = 0 and plan = 0"
 
 
-def search(random, rows, weak_gap=1.2, uneven=False, gap=1.2, metric="balanced_accuracy"):
+def search(random, rows, weak_gap=1.2, uneven=False, gap=1.2, metric="balanced_accuracy", prevalence=0.3):
     """Classes lie `gap` standard deviations apart (1.2 gives AUC 0.8), and `weak_gap` in the planted pair."""
     segments = {name: random.integers(size, size=rows) for name, size in LEVELS.items()}
-    y = random.random(rows) < (0.05 + 0.07 * segments["region"] + 0.02 * segments["plan"] if uneven else 0.3)
+    y = random.random(rows) < (0.05 + 0.07 * segments["region"] + 0.02 * segments["plan"] if uneven else prevalence)
     apart = np.where((segments["region"] == 0) & (segments["plan"] == 0), weak_gap, gap)
     frame = pl.DataFrame({"y": y, "s": random.normal(size=rows) + apart * (y - 0.5), **segments})
     return (
@@ -45,6 +45,7 @@ if __name__ == "__main__":
         ("4,000 clean rows, uneven prevalence", 4000, {"uneven": True}),
         ("the same at AUC 0.97", 4000, {"uneven": True, "gap": 2.66, "weak_gap": 2.66}),
         ("4,000 clean rows, uneven prevalence, by `roc_auc`", 4000, {"uneven": True, "metric": "roc_auc"}),
+        ("10,000 clean rows, 3% positives, by `roc_auc`", 10_000, {"prevalence": 0.03, "metric": "roc_auc"}),
     ]:
         alarms = [bool(search(random, rows, **setting)) for _ in range(1000)]
         lines.append([words, "any segment is reported", f"{np.mean(alarms):.1%}"])

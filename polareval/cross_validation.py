@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from polareval.errors import PolarevalError
+from polareval.errors import PolarevalError, listing
 from polareval.evaluation import Evaluation, evaluate
+from polareval.inputs.cells import NA_WORDS
 from polareval.inputs.roles import Column, Threshold, as_list, kinds_of, name_of
 from polareval.inputs.sources import open_source
 
@@ -42,11 +43,13 @@ def cross_validate(
         progress: Report each fit on standard error. By default that starts once fitting proves slow.
     """
     try:
-        from sklearn.base import clone
+        from sklearn.base import is_regressor
     except ImportError as error:
         raise PolarevalError("cross_validate needs scikit-learn: pip install scikit-learn") from error
     if not isinstance(estimators, Mapping) or not estimators:
         raise PolarevalError('Give the estimators by name, as in {"forest": RandomForestClassifier()}.')
+    if others := [name for name, estimator in estimators.items() if is_regressor(estimator)]:
+        raise PolarevalError(f"cross_validate judges classifiers, and {listing(others)} predicts numbers.")
     features, segments = as_list(features), as_list(segments)
     if isinstance(label, str) and label in features:
         raise PolarevalError(f'The label "{label}" is among the features, so every model would see the answer.')
@@ -55,6 +58,8 @@ def cross_validate(
     frame = source.read(kinds)
     # The labels pass the usual checks first, so that spellings of one class are fitted as one.
     labelled = evaluate(frame, label, prediction=label, positive=positive).checked
+    if len(labelled.classes) == 3:  # as its own prediction, a word for "missing" has passed for a class
+        evaluate(frame, label, prediction=pl.lit(next(c for c in labelled.classes if c.casefold() not in NA_WORDS)))
     classes = np.array(labelled.classes)
     codes = labelled.rows.collect(labelled.rows.lazy.select(labelled.actual)).to_series().to_numpy().astype(int)
     spelt = frame.select(labelled.rows.column(label) if isinstance(label, pl.Expr) else frame[label]).to_series()
@@ -68,19 +73,16 @@ def cross_validate(
         for number, (train, test) in enumerate(splits, 1):
             if progress or (progress is None and time.monotonic() - started > _PATIENCE):
                 print(f"Fitting {name}: fold {number} of {len(splits)}", file=sys.stderr)
-            model = clone(estimator)
-            unseeded = [
-                key for key, value in model.get_params().items() if key.endswith("random_state") and value is None
-            ]
-            model.set_params(**dict.fromkeys(unseeded, seed)).fit(_take(inputs, train), target[train])
+            model = _prepared(estimator, seed).fit(_take(inputs, train), target[train])
             parts.append(_answers(model, _take(inputs, test), dict(zip(target, codes, strict=True)), len(classes)))
         answers[name] = [None if part[0] is None else np.concatenate(part) for part in zip(*parts, strict=True)]
 
+    if isinstance(data, pl.DataFrame):  # its other columns cost nothing to keep, and can be grouped by
+        frame = frame.hstack([column for column in data if column.name not in frame.columns])
     tested = np.concatenate([test for _, test in splits])
     fold = "fold_number" if "fold" in frame.columns else "fold"
     columns = {
         "__label": classes[codes[tested]],
-        "__one": np.ones(len(tested)),
         fold: np.repeat(np.arange(1, len(splits) + 1), [len(test) for _, test in splits]),
     }
     predictions, scores, probabilities = dict[str, str](), dict[str, str](), {}
@@ -92,7 +94,8 @@ def cross_validate(
         elif soft is not None:
             probabilities[name] = {text: f"__score{i}_{code}" for code, text in enumerate(labelled.classes)}
             columns |= dict(zip(probabilities[name].values(), soft.T, strict=True))
-    repeats = len(tested) / len(np.unique(tested))
+    times = np.bincount(tested)
+    repeated, columns["__share"] = bool(times.max() > 1), 1 / times[tested]
     table = evaluate(
         frame[tested].hstack(pl.DataFrame(columns)),
         "__label",
@@ -103,18 +106,19 @@ def cross_validate(
         threshold=threshold,
         fold=fold,
         segments=segments,
-        weight="__one" if repeats > 1 else None,  # repeats act through the squared weights
         confidence=confidence,
     ).checked
-    note = f"Each row is predicted {repeats:.3g} times on average, and intervals count it once."
+    table.rows.need({"__share": "number"})
+    note = f"Rows are predicted up to {times.max()} times, and each counts once in all, so counts are averages."
     return Evaluation(
         replace(
-            table.only(*estimators),
+            table,
+            models=tuple(replace(table.find(name), rows=int(np.count_nonzero(times))) for name in estimators),
+            row_count=table.rows.column("__share") if repeated else None,
             label=name_of(label),
-            weight=None,
             source_name=source.name,
-            notes=(*labelled.notes, *[note] * (repeats > 1)),
-            repeats=repeats,
+            notes=(*labelled.notes, *[note] * repeated),
+            repeated=repeated,
             test_to_train=len(tested) / sum(len(train) for train, _ in splits),
         )
     )
@@ -124,11 +128,22 @@ def _splits(cv: Any, inputs: Any, target: Any, groups: Any, seed: int | None) ->
     from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold, check_cv
 
     try:
-        if isinstance(cv, int):
-            cv = (StratifiedKFold if groups is None else StratifiedGroupKFold)(cv, shuffle=True, random_state=seed)
-        return [(np.asarray(train), np.asarray(test)) for train, test in check_cv(cv).split(inputs, target, groups)]
-    except ValueError as error:
+        if cv is None or isinstance(cv, int | np.integer):
+            cv = (StratifiedKFold if groups is None else StratifiedGroupKFold)(cv or 5, shuffle=True, random_state=seed)
+        rows = np.arange(len(target))  # indexing it turns masks into row numbers
+        return [(rows[train], rows[test]) for train, test in check_cv(cv).split(inputs, target, groups)]
+    except (ValueError, IndexError) as error:
         raise PolarevalError(f"Cannot split the rows into folds: {error}") from error
+
+
+def _prepared(estimator: Any, seed: int | None) -> Any:
+    """A fresh copy that is seeded, and whose decision values are one for each class, not each pair."""
+    from sklearn.base import clone
+
+    model = clone(estimator)
+    given = model.get_params()
+    changes: dict[str, Any] = {key: seed for key in given if key.endswith("random_state") and given[key] is None}
+    return model.set_params(**changes, **{key: "ovr" for key in given if key.endswith("decision_function_shape")})
 
 
 def _take(inputs: Any, rows: Any) -> Any:

@@ -22,7 +22,7 @@ def listing(values: Iterable[object], most: int = 8) -> str:
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> PolarevalError:
     """The error for a name that does not exist, with the nearest one that does."""
-    folded = {option.casefold(): option for option in known}
+    folded = {option.casefold(): option for option in known if not option.startswith("__")}
     nearest = get_close_matches(str(name).casefold(), folded, n=1)
     hint = f'Did you mean "{folded[nearest[0]]}"?' if nearest else f"Choose from {listing(folded.values(), 12)}."
     return PolarevalError(f'There is no {kind} "{name}". {hint}')

@@ -158,6 +158,8 @@ class Evaluation:
     def with_threshold(self, threshold: Threshold | pl.DataFrame) -> "Evaluation":
         """The same predictions cut at a number, {model name: number}, or the result of `best_threshold`."""
         if isinstance(threshold, pl.DataFrame):
+            if not {"model", "threshold"} <= set(threshold.columns):
+                raise PolarevalError("A table of thresholds needs the columns model and threshold.")
             if threshold["model"].is_duplicated().any():
                 raise PolarevalError("A model takes one threshold, but this table has one for each group.")
             threshold = dict(zip(threshold["model"], threshold["threshold"], strict=True))

@@ -36,6 +36,8 @@ def metric(
     `answer` is the predicted class for a count metric, and the score for any other.
     """
     found = registry.resolve(name)
+    if missing not in ("raise", "drop"):
+        raise PolarevalError(f'missing must be "raise" or "drop", not "{missing}".')
     given = {"label": label, "answer": answer} | ({} if weight is None else {"weight": weight})
     columns = {role: _column(column) for role, column in given.items()}
     if isinstance(found, Metric) and found.averages is None:
@@ -43,7 +45,7 @@ def metric(
             found.name
         )
     run = partial(_through_the_engine, found, positive, missing, list(columns))
-    lists = [column.implode() for column in columns.values()]
+    lists = [pl.repeat(c, pl.len()).implode() if c.meta.is_literal() else c.implode() for c in columns.values()]
     return pl.map_batches(lists, run, return_dtype=pl.Float64, is_elementwise=True).alias(found.name)
 
 

@@ -158,3 +158,8 @@ def test_help_shows_an_example(name):
 def test_heavy_libraries_load_only_when_needed(code, unwanted):
     loaded = subprocess.check_output([sys.executable, "-c", f"{code}; import sys; print(*sys.modules)"], text=True)
     assert not unwanted & set(loaded.split())
+
+
+def test_group_keys_are_shown_as_they_are_whatever_their_names():
+    frame = pl.DataFrame({"note": [1], "p_band": [0.0002], "p_value": [0.0002]})
+    assert as_table(frame, by=["note", "p_band"]).splitlines()[1].split() == ["1", "0.0002", "<0.001"]

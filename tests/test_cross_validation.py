@@ -6,12 +6,14 @@ import pytest
 from polars.testing import assert_frame_equal
 from pytest import approx
 from sklearn.compose import make_column_transformer
+from sklearn.datasets import load_iris
 from sklearn.feature_selection import SelectKBest
 from sklearn.linear_model import LogisticRegression, RidgeClassifier
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GroupKFold, KFold, RepeatedStratifiedKFold, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
+from sklearn.svm import SVC
 from sklearn.tree import ExtraTreeClassifier
 
 import polareval as pe
@@ -85,3 +87,22 @@ def test_a_label_among_the_features_is_refused():
 def test_a_label_may_be_an_expression():
     ev = pe.cross_validate({"m": LogisticRegression()}, FRAME, label=pl.col("k") > 1, features=["w"])
     assert only(ev.metrics("tp"))["positives"] == (FRAME["k"] > 1).sum()
+
+
+def test_pairwise_decision_values_are_not_taken_for_classes():
+    features, label = load_iris(return_X_y=True)
+    frame = pl.DataFrame(features)
+    ev = validate(SVC(decision_function_shape="ovo"), frame.with_columns(y=label), frame.columns, cv=np.int64(5))
+    assert ev.value("roc_auc_macro") > 0.95
+
+
+def test_repeated_rows_count_once_overall_and_fully_within_a_fold():
+    ev = validate(LogisticRegression(), cv=RepeatedStratifiedKFold(n_repeats=3, random_state=0))
+    assert ev.table("f1", by="g")["n"].to_list() == FRAME.group_by("g").len().sort("g")["len"].to_list()
+    assert ev.table("f1", by="fold")["n"].to_list() == [60] * 15
+    assert ev.findings().height
+
+
+def test_a_missing_label_is_not_fitted_as_a_class():
+    with pytest.raises(pe.PolarevalError, match="is missing in"):
+        validate(LogisticRegression(), FRAME.with_columns(pl.col("g").replace("z", "NA").alias("y")))

@@ -80,6 +80,7 @@ def test_many_classes_and_a_metric_of_ones_own():
         (pe.expr.f1("three", "y"), "which class is positive"),
         (pe.expr.f1("y", "s", positive=1), "look like scores"),
         (pe.expr.f1("y", "y", positive="cat"), "cannot be in a column"),
+        (pe.expr.f1("three", pl.col("s") > 0.5, positive=-1), "cannot be in a column"),
         (pe.expr.f1("holed", "y"), "missing"),
         (pe.expr.f1("y", "y", weight="three"), "negative"),
         (pe.expr.mcc("three", "three", positive=1), "two classes"),

@@ -14,7 +14,7 @@ from polareval.inputs.table import Table
 
 
 def check_bins(bins: int) -> None:
-    if not isinstance(bins, int) or not 1 <= bins <= 100_000:
+    if not isinstance(bins, int | np.integer) or not 1 <= bins <= 100_000:
         raise PolarevalError(f"bins must be a whole number from 1 to 100,000, not {bins!r}.")
 
 
@@ -37,7 +37,7 @@ def calibration(table: Table, bins: int = 10) -> pl.DataFrame:
                 "observed": observed.value,
                 "lower": observed.lower,
                 "upper": observed.upper,
-                "n": sums["rows"].astype(np.int64),
+                "n": sums["rows"].round().astype(np.int64),
             }
             frames.append(groups.frame(view, np.zeros_like(filled), columns))
     return stacked(frames)

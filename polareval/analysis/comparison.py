@@ -10,7 +10,7 @@ from polareval.analysis.constraints import Require, parse
 from polareval.analysis.grouping import By, grouping, stacked
 from polareval.engine import intervals, registry, significance
 from polareval.engine.measure import measure, obstacle
-from polareval.engine.metric import AnyMetric, ScoreMetric
+from polareval.engine.metric import AnyMetric, Metric, ScoreMetric
 from polareval.engine.pairing import Pair, paired
 from polareval.engine.registry import Name, Names
 from polareval.engine.view import view_of
@@ -71,9 +71,9 @@ def _compare(table: Table, wanted: list[AnyMetric], base: Model) -> pl.DataFrame
 def _contrast(table: Table, metric: AnyMetric, model: Model, base: Model) -> dict[str, Any]:
     pair, z = paired(table, model, base), table.z or significance.USUAL_Z
     views = (pair.first, pair.second) if pair else (view_of(table, model), view_of(table, base))
-    n = int(min(view.tally.rows.sum() for view in views))
+    n = round(min(view.tally.rows.sum() for view in views))
     first, second = (measure(view, [metric], None)[0].value[0] for view in views)
-    gap = float(first) - float(second)
+    gap = float(first) - float(second) if n else math.nan
     if not math.isfinite(gap):
         why = obstacle(model, metric) or obstacle(base, metric) or metric.undefined
         if not n:
@@ -93,8 +93,14 @@ def _contrast(table: Table, metric: AnyMetric, model: Model, base: Model) -> dic
             "method": "unpaired: "
             + ("the rows show too little variation to pair" if pair else "give id= to pair rows"),
         }
-    if pair and metric is registry.REGISTRY["accuracy"]:
-        found |= {"p_value": significance.mcnemar(*pair.discordant()), "method": "paired, exact McNemar"}
+    if pair and isinstance(metric, Metric):
+        exact = significance.mcnemar(*pair.discordant(metric, gap))
+        if metric is registry.REGISTRY["accuracy"]:
+            found |= {"p_value": exact, "method": "paired, exact McNemar"}
+        else:  # on a few discordant rows, the approximate test alone is too bold
+            found["p_value"] = np.maximum(found["p_value"], exact)
+    elif pair:  # nor can any paired test beat the chance that every row falls the same way
+        found["p_value"] = np.maximum(found["p_value"], min(1, 2 ** (1 - pair.first.tally.sizes[0])))
     if pair and pair.unmatched:
         found["method"] += f"; {pair.unmatched:,} unmatched rows left out"
     if table.approximate and isinstance(metric, ScoreMetric) and metric.ranks:

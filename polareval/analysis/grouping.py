@@ -50,17 +50,21 @@ def grouping(table: Table, by: By = None) -> Grouping:
         return Grouping(table, [], [], ())
     if all(isinstance(column, str) for column in columns) and len(set(columns)) < len(columns):
         raise PolarevalError(f"by names a column twice: {listing(columns)}.")
+    names = [name_of(column) for column in columns]
     table.rows.need(kinds_of((column, "key") for column in columns))
     keys = [key_of(table, column) for column in columns]
     plain = all(isinstance(column, str) for column in columns)
-    return Grouping(table, [name_of(column) for column in columns], keys, tuple(columns) if plain else None)
+    return Grouping(table, names, keys, tuple(columns) if plain else None)
 
 
 def key_of(table: Table, column: Column) -> pl.Expr:
     key = table.rows.column(column)
     if isinstance(column, str) and column == table.time and table.every:
         return key.dt.truncate(table.every)
-    return key.fill_nan(None) if table.rows.dtype(key).is_float() else key
+    dtype = table.rows.dtype(key)
+    if dtype.is_nested() or dtype == pl.Object:
+        raise PolarevalError(f'Cannot group by "{name_of(column)}", which holds values of type {dtype}.')
+    return key.fill_nan(None) if dtype.is_float() else key
 
 
 def series(name: str, values: Array | pl.Series) -> pl.Series:

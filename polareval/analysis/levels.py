@@ -55,7 +55,7 @@ def _coded(table: Table, key: pl.Expr) -> tuple[pl.Expr, list[str]]:
         largest = pl.col("n").rank("ordinal", descending=True)
         common = found.filter(pl.col("n") >= FEW_ROWS, largest <= _MOST_LEVELS)
         kept = common if common.height < found.height - 1 else found
-    names = [_text(value) for value in kept["value"]]
+    names = [_text(value, 7 if dtype == pl.Float32 else 15) for value in kept["value"]]
     places = pl.Series([*range(len(names)), None], dtype=pl.UInt16)
     values, pooled = kept["value"].extend_constant(None, 1), pl.lit(len(names), pl.UInt16)
     return key.replace_strict(values, places, default=pooled, return_dtype=pl.UInt16), [*names, POOLED]

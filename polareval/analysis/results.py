@@ -48,8 +48,8 @@ def long_form(groups: Grouping, wanted: Sequence[AnyMetric], z: float | None) ->
             "value": value,
             "lower": lower,
             "upper": upper,
-            "n": rows.sum(axis=1).astype(np.int64)[group],
-            "positives": pl.Series(positives, nan_to_null=True).cast(pl.Int64),
+            "n": rows.sum(axis=1).round().astype(np.int64)[group],
+            "positives": pl.Series(positives.round(), nan_to_null=True).cast(pl.Int64),
             "note": notes,
         }
         frames.append(groups.frame(view, group, columns))
@@ -58,8 +58,10 @@ def long_form(groups: Grouping, wanted: Sequence[AnyMetric], z: float | None) ->
 
 def wide_form(table: Table, names: Names = None, by: By = None) -> pl.DataFrame:
     groups, wanted, frames = grouping(table, by), registry.resolve_all(names, table), []
+    if taken := [metric.name for metric in wanted if metric.name in ("model", "n")]:
+        raise PolarevalError(f"A metric cannot be named {listing(taken)}, which is a column of the table.")
     for view in groups.views:
-        columns = {"n": view.tally.by_group(view.tally.rows).astype(np.int64)}
+        columns = {"n": view.tally.by_group(view.tally.rows).round().astype(np.int64)}
         for metric, estimate in zip(wanted, measure(view, wanted, None), strict=True):
             if metric.per_class and table.positive is None:
                 values = estimate.value.reshape(-1, len(table.classes)).T
@@ -158,4 +160,4 @@ def _rates(tables: TwoByTwo, names: Sequence[str]) -> dict[str, Array]:
 
 
 def _amount(table: Table, weights: Array) -> pl.Series:
-    return pl.Series(weights, nan_to_null=True).cast(pl.Float64 if table.weight else pl.Int64)
+    return pl.Series(weights, nan_to_null=True).cast(pl.Float64 if table.weight or table.repeated else pl.Int64)

@@ -12,7 +12,7 @@ from polareval.analysis.results import long_form
 from polareval.engine import intervals, registry
 from polareval.engine.intervals import Array, Estimate, quiet
 from polareval.engine.measure import measure
-from polareval.engine.metric import TWO, AnyMetric, Metric
+from polareval.engine.metric import TWO, AnyMetric, Metric, ScoreMetric
 from polareval.engine.registry import Names
 from polareval.engine.significance import USUAL_Z, normal_tail
 from polareval.engine.two_by_two import as_frame, evaluated
@@ -63,9 +63,10 @@ def gaps(
 ) -> pl.DataFrame:
     """With `clearest`, the two groups whose difference has the strongest evidence, not the two extremes."""
     if not as_list(by) or not all(isinstance(column, str) for column in as_list(by)):
-        raise PolarevalError("gaps needs the names of the columns that hold the groups.")
+        raise PolarevalError("gaps needs the names of the columns that hold the groups, as by= (--by).")
     columns = [levels_of(table, column) for column in as_list(by)]
-    wanted, z, rows = registry.resolve_all(as_list(names) or _FAIRNESS, table), table.z or USUAL_Z, []
+    wanted = list(map(registry.for_groups, registry.resolve_all(as_list(names) or _FAIRNESS, table)))
+    z, rows = table.z or USUAL_Z, []
     for view in by_levels(table, columns).views:
         parts = [levels.named(codes).fill_null("(missing)") for levels, codes in zip(columns, view.groups, strict=True)]
         groups = np.array([", ".join(names) for names in zip(*parts, strict=True)], object)
@@ -73,7 +74,7 @@ def gaps(
             codes = table.reported if metric.per_class else [None]
             for i, code in enumerate(codes):
                 one = estimate.take(np.arange(i, len(estimate.value), len(codes)))
-                fit = ~np.isnan(one.value) & _large_enough(view, metric, code, min_rows)
+                fit = ~np.isnan(one.value) & large_enough(view, metric, code, min_rows)
                 note = f"left out as small or undefined: {listing(groups[~fit])}" if not fit.all() else None
                 name = None if code is None else table.classes[code]
                 row = {
@@ -90,13 +91,17 @@ def gaps(
     return found.with_columns(pl.col("lower", "upper") * None) if table.confidence is None else found
 
 
-def _large_enough(view: View, metric: AnyMetric, code: int | None, min_rows: int) -> Array:
-    """Enough rows, and for a rate enough of the rows that it is a share of."""
+def large_enough(view: View, metric: AnyMetric, code: int | None, min_rows: int) -> Array:
+    """Enough rows, and enough of those that a rate is a share of, or on each side of a ranking."""
     tally = view.tally
     enough = tally.by_group(tally.rows) >= min_rows
     if isinstance(metric, Metric) and metric.interval == "wilson" and code is not None:
         (cases,) = evaluated(as_frame(tally.against_the_rest(tally.rows)[:, :, code]), [metric.parts[1](TWO)])
         enough &= cases >= min(_FEW_CASES, min_rows)
+    elif isinstance(metric, ScoreMetric) and metric.ranks:
+        sizes = tally.by_class(tally.rows)
+        cases = sizes.max(axis=1) if code is None else sizes[:, code]
+        enough &= np.minimum(cases, sizes.sum(axis=1) - cases) >= min(_FEW_CASES, min_rows)
     return enough
 
 
@@ -116,6 +121,6 @@ def gap_among(found: Estimate, groups: Array, z: float, clearest: bool) -> dict[
         "difference": gap.value[pick],
         "lower": gap.lower[pick],
         "upper": gap.upper[pick],
-        "ratio": found.value[low] / found.value[high],
+        "ratio": found.value[low] / found.value[high] if found.value[low] >= 0 else np.nan,
         "p_adjusted": np.minimum(2 * normal_tail(statistic[[pick]])[0] * pairs, 1),
     }

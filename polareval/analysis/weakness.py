@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from polareval.analysis.levels import Levels, by_levels, levels_of
-from polareval.analysis.segments import segment_columns
+from polareval.analysis.levels import FEW_ROWS, Levels, by_levels, levels_of
+from polareval.analysis.segments import large_enough, segment_columns
 from polareval.engine import counting, intervals, registry
 from polareval.engine.intervals import Array, Estimate, quiet
 from polareval.engine.measure import measure, obstacle
-from polareval.engine.metric import AnyMetric, Metric
+from polareval.engine.metric import AnyMetric, Metric, ScoreMetric
 from polareval.engine.registry import Name
 from polareval.engine.significance import benjamini_hochberg, normal_tail
 from polareval.engine.tally import Tally
@@ -48,11 +48,12 @@ class _Test:
 def weak_segments(
     table: Table, name: Name = "balanced_accuracy", min_rows: int = 30, depth: int = 2, fdr: float = 0.05
 ) -> pl.DataFrame:
-    metric = registry.single(name, table)
-    sign, columns = (
-        registry.direction(metric),
-        [levels_of(table, column) for column in segment_columns(table)],
-    )
+    metric = registry.for_groups(registry.single(name, table))
+    if isinstance(metric, ScoreMetric) and metric.kernel in ("ks", "ece"):
+        raise PolarevalError(
+            f'"{metric.name}" is larger in small groups by chance alone. Search by roc_auc or log_loss.'
+        )
+    sign, columns = registry.direction(metric), [levels_of(table, column) for column in segment_columns(table)]
     if not 0 < fdr < 1 or depth < 1:
         raise PolarevalError("weak_segments needs an fdr between 0 and 1, and a depth of 1 or more.")
     reasons = [obstacle(model, metric) for model in table.models]
@@ -102,7 +103,7 @@ class _Search:
             else:
                 codes, *columns = self._from_scores(subset, without)
             self.done[subset, without] = {
-                _Segment(subset, tuple(code)): _Test(int(n), *numbers)
+                _Segment(subset, tuple(code)): _Test(round(n), *numbers)
                 for code, n, *numbers in zip(codes.tolist(), *columns, strict=True)
             }
         return self.done[subset, without]
@@ -151,7 +152,9 @@ class _Search:
             )
         (view,) = by_levels(table, [self.columns[i] for i in subset]).views
         (inside,), tally = measure(view, [self.metric], _FAR), view.tally
-        weights = np.where(np.isnan(inside.lower), 0, tally.by_group(tally.weight))
+        code = table.reported[0] if self.metric.per_class else None
+        fit = ~np.isnan(inside.lower) & large_enough(view, self.metric, code, FEW_ROWS)
+        weights = tally.by_group(tally.weight) * fit
         others = weights.sum() - weights
         sums, errors = (
             np.nan_to_num(weights * inside.value),
@@ -160,7 +163,7 @@ class _Search:
         rest, half = (sums.sum() - sums) / others, np.sqrt(errors.sum() - errors) / others
         # Doubled, to leave room for the skew of small groups.
         p_values = np.minimum(2 * self._p_values(inside, Estimate(rest, rest - half, rest + half)), 1)
-        return [_codes(view.groups), tally.by_group(tally.rows), inside.value, rest, p_values]
+        return [_codes(view.groups), tally.by_group(tally.rows), inside.value, rest, np.where(fit, p_values, np.nan)]
 
 
 def _codes(groups: pl.DataFrame) -> Array:

@@ -1,61 +1,57 @@
 """Print a result as a table for people, or as CSV or JSON for programs."""
 
+import math
 import re
 import unicodedata
+from collections.abc import Sequence
 
 import click
 import polars as pl
 
 from polareval.export import csv_text, json_text
 
+_OPTIONAL = ("class", "note", "positives", "lower", "upper")
 
-def show(frame: pl.DataFrame, form: str) -> None:
+
+def show(frame: pl.DataFrame, form: str, by: Sequence[str] = ()) -> None:
     if form == "table":
-        click.echo(as_table(frame))
+        click.echo(as_table(frame, by))
     else:
         text = csv_text(frame) if form == "csv" else json_text(frame)
         click.echo(text.rstrip("\n").encode())
 
 
-def as_table(frame: pl.DataFrame) -> str:
+def as_table(frame: pl.DataFrame, by: Sequence[str] = ()) -> str:
     """Notes move beneath the table, each given once, so that rows stay short."""
     if frame.is_empty():
         return "Nothing was found."
+    keys = {f"{name}_group" if f"{name}_group" in frame.columns else name for name in by}
     notes: dict[str, str] = {}
-    if "note" in frame.columns:
+    if "note" in set(frame.columns) - keys:
         notes = {note: f"[{i}]" for i, note in enumerate(frame["note"].drop_nulls().unique(maintain_order=True), 1)}
         frame = frame.with_columns(note=pl.Series([notes.get(note) for note in frame["note"]], dtype=pl.String))
-    blank = ("class", "note", "positives", "lower", "upper")
-    columns = [_cells(c, "" if c.name in blank else "-") for c in frame if c.name not in blank or c.count()]
+    shown = [column for column in frame if column.name in keys or column.name not in _OPTIONAL or column.count()]
+    columns = [_aligned(column, _texts(column, is_key=column.name in keys)) for column in shown]
     lines = ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]
     return "\n".join([*lines, *[""] * bool(notes), *(f"{mark} {_plain(note)}" for note, mark in notes.items())])
 
 
-def _cells(column: pl.Series, null: str) -> list[str]:
-    whole = column.dtype.is_float() and column.name in ("tp", "fp", "fn", "tn") and (column % 1 == 0).all()
-    texts = [
-        _plain(column.name),
-        *(null if v is None else _text(int(v) if whole else v, column.name) for v in column),
-    ]
+def _texts(column: pl.Series, *, is_key: bool) -> list[str]:
+    null = "" if column.name in _OPTIONAL and not is_key else "-"
+    # A threshold is typed back in, and a key names its group, so neither is rounded.
+    if is_key or column.name == "threshold" or not column.dtype.is_float():
+        return [null if value is None else str(value) for value in column]
+    digits = 0 if column.name in ("tp", "fp", "fn", "tn") and (column % 1 == 0).all() else 3
+    least = 0.001 if column.name.startswith("p_") else -math.inf
+    return [null if value is None else f"<{least}" if value < least else f"{value:.{digits}f}" for value in column]
+
+
+def _aligned(column: pl.Series, texts: list[str]) -> list[str]:
+    texts = [_plain(text) for text in (column.name, *texts)]
     sizes = [_width(text) for text in texts]
     widest = max(sizes)
     pads = [" " * (widest - size) for size in sizes]
     return [pad + text if column.dtype.is_numeric() else text + pad for text, pad in zip(texts, pads, strict=True)]
-
-
-def _text(value: object, column: str) -> str:
-    if not isinstance(value, float):
-        return _plain(str(value))
-    if column.startswith("p_"):
-        return f"{value:.3f}" if value >= 0.001 else "<0.001"
-    # A threshold is typed back in, and a group's key names it, so neither is rounded.
-    return f"{value:.3f}" if column in _MEASURES else repr(value)
-
-
-_MEASURES = set(
-    "value lower upper held_out mean std min max difference rest ratio lowest_value highest_value count support "  # noqa: SIM905
-    "precision recall f1 fpr tp fp fn tn mean_score observed share_of_rows share_of_positives lift bin_lift".split()
-)
 
 
 def _plain(text: str) -> str:

@@ -47,6 +47,7 @@ class _Progress(logging.Handler):
 @contextmanager
 def progress() -> Iterator[None]:
     handler, log = _Progress(), logging.getLogger("polareval")
+    level = log.level
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     thread = threading.Thread(target=handler.run, daemon=True)
@@ -58,6 +59,7 @@ def progress() -> Iterator[None]:
         thread.join()
         handler.clear()
         log.removeHandler(handler)
+        log.setLevel(level)
 
 
 def finished() -> None:

@@ -62,7 +62,7 @@ def _question(example: str, *options: Any) -> Callable[[Callable[..., "pl.DataFr
             own = {key: given.pop(key) for key in list(inspect.signature(answer).parameters)[1:]}
             result = answer(_evaluated(data, given, own.get("by", ())), **own)
             finished()
-            show(result, form)
+            show(result, form, own.get("by", ()))
 
         command = role_options(run)
         for option in reversed([_data, *options, _format]):

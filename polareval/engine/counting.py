@@ -7,7 +7,7 @@ import polars as pl
 
 from polareval.engine import intervals
 from polareval.engine.intervals import Array, Binomial, Bounds, Estimate, quiet
-from polareval.engine.metric import CELLS, TWO, Counts, Metric
+from polareval.engine.metric import TWO, Counts, Metric
 from polareval.engine.registry import class_weight, direction
 from polareval.engine.significance import binomial_sum_tail
 from polareval.engine.tally import Tally
@@ -138,7 +138,7 @@ def _recalls(tally: Tally) -> Bounds:
 
 def _recall_slopes(at: Callable[[Array, Array, Array], Array], tally: Tally) -> Array:
     """How a metric with this influence moves with each class's recall."""
-    group, code = np.indices(tally.support.shape)
+    group, code = np.meshgrid(np.arange(tally.groups), np.arange(tally.classes), indexing="ij")
     errors = tally.weight * (tally.actual != tally.predicted) * at(tally.group, tally.actual, tally.predicted)
     fn = tally.cells[2]
     if_wrong = np.where(fn > 0, tally.by_class(errors) / fn, at(group, code, np.full_like(code, -1)))

@@ -11,6 +11,7 @@ from polareval.engine.intervals import Array, Estimate, quiet
 from polareval.engine.metric import ScoreMetric
 from polareval.engine.spread import unbiased
 from polareval.engine.sweep import is_class
+from polareval.engine.tally import Tally
 from polareval.engine.view import View, per_row
 
 _ECE_BINS = 10
@@ -27,6 +28,8 @@ def estimates(metrics: Sequence[ScoreMetric], view: View, z: float | None) -> li
             f"{name}b": view.sum(loss, 2),
             f"{name}c": view.sum(loss * loss, 2),
         }
+    if z is not None and view.model.probabilistic:
+        sums["doubt"] = view.sum(1 - _likeliest(view))
     if means:
         found = view.totals(sums, columns={name: _loss(metric, view) for metric, name in means.items()})
     tally = view.tally
@@ -44,10 +47,24 @@ def estimates(metrics: Sequence[ScoreMetric], view: View, z: float | None) -> li
             variance = (second - 2 * value * cross + value**2 * square).clip(0) / weight**2 * unbiased(tally.sizes)
             # Losses are skewed to the right, which the log scale allows for.
             factor = np.where(tally.sizes > 1 + 1e-9, np.exp(z * np.nan_to_num(np.sqrt(variance) / value)), np.nan)
-            bounds = value / factor, value * factor
+            # Rare misses may not have happened yet. As in Wilson's interval, allow for about z squared of them.
+            room = z * z * _miss(metric, view.dense(found, "doubt") / weight, tally) / (2 * tally.sizes)
+            bounds = value / factor, np.maximum(value * factor, value + room + np.sqrt(z * z * variance + room**2))
         limits = (0, 1) if metric.kernel == "brier" and tally.classes == 2 else metric.limits
         results.append(Estimate.of(value, bounds, limits))
     return [estimate.undefined(metric.undefined) for metric, estimate in zip(metrics, results, strict=True)]
+
+
+def _miss(metric: ScoreMetric, doubt: Array, tally: Tally) -> Array:
+    """The skew of a row's loss (third moment over second), if the likeliest class is missed at this rate."""
+    rate = doubt.clip(1 / (tally.sizes + 1), 0.5)
+    jump = np.log((1 - rate) / rate) if metric.kernel == "log_loss" else (1 - 2 * rate) * (1 + (tally.classes > 2))
+    return np.asarray((1 - 2 * rate) * jump)
+
+
+def _likeliest(view: View) -> pl.Expr:
+    score = view.model.score
+    return pl.max_horizontal(view.model.probabilities if score is None else [score, 1 - score]).cast(pl.Float64)
 
 
 def influence(metric: ScoreMetric, view: View) -> pl.Expr:
@@ -96,7 +113,9 @@ def _ece(view: View, z: float | None) -> tuple[Estimate, Array]:
     variance = (sums["gap_squares"] - 2 * mean * signs * sums["gaps"] + mean**2 * sums["square"]).sum(axis=1)
     error = np.where(view.tally.sizes > 1 + 1e-9, np.sqrt(variance.clip(0)) / weight, np.nan)
     # Noise alone leaves each bin a gap, whose mean size is at most that of a half-normal.
-    bias = np.sqrt(2 / np.pi * sums["gap_squares"]).sum(axis=1) / weight
+    stated = np.nan_to_num(sums["scores"] / sums["weight"])
+    noise = np.maximum(sums["gap_squares"], stated * (1 - stated) * sums["square"])  # also before any rare miss
+    bias = np.sqrt(2 / np.pi * noise).sum(axis=1) / weight
     return Estimate.of(value, (value - np.hypot(bias, z * error) - bias / 2, value + z * error), (0, 1)), signs
 
 

@@ -106,6 +106,15 @@ class Metric:
         return _METHODS[self.interval] + many
 
     @cached_property
+    def is_total(self) -> bool:
+        """Whether it grows with the number of rows, as a count or a cost does, and so compares no groups."""
+        tables = pl.DataFrame(
+            {cell: [count, 2 * count] for cell, count in zip(CELLS, (31.0, 13.0, 7.0, 53.0), strict=True)}
+        )
+        once, twice = tables.with_columns(value=self.expression)["value"].fill_null(0)
+        return not math.isclose(once, twice)
+
+    @cached_property
     def expression(self) -> pl.Expr:
         """The formula over the columns `tp`, `fp`, `fn` and `tn`."""
         try:

@@ -25,13 +25,17 @@ class _Classes:
     def numeric(self) -> bool:
         return self.dtype.is_numeric() or self.dtype == pl.Boolean
 
+    @property
+    def whole(self) -> bool:
+        return self.dtype.is_integer() or self.dtype == pl.Boolean
+
     def among(self, keys: Collection[str]) -> pl.Expr:
         if self.dtype == pl.Boolean and "1" in keys:
             return self.values
         if self.numeric:
             numbers = pl.Series(list(keys)).cast(pl.Float64, strict=False).drop_nulls()
             found = [self.values == (int(n) if n.is_integer() else n) for n in numbers]
-            if not found:
+            if not found or (self.dtype == pl.Boolean and "0" not in keys):
                 raise PolarevalError(f"The positive class {listing(keys)} cannot be in a column of {self.dtype}.")
             return pl.any_horizontal(found)
         words = [*keys, *(word for word, key in TRUTH.items() if key in keys)]
@@ -54,7 +58,7 @@ class _Classes:
         return three | (~self.among(_OBVIOUS) & ~self.missing()).any()
 
     def fractional(self) -> pl.Expr:
-        return (self.values != self.values.floor()).any() if self.dtype.is_float() else pl.lit(False)
+        return (self.values != self.values.floor()).any() if self.numeric and not self.whole else pl.lit(False)
 
     def key(self) -> pl.Expr:
         text = self.values.cast(pl.String).str.strip_chars()
@@ -70,7 +74,7 @@ def native(metric: Metric, positive: object, drop: bool, columns: Sequence[tuple
     faults = {} if drop else {'a value is missing: mend it, or pass missing="drop"': absent.any()}
     if weight is not None:
         faults["a weight is negative or infinite"] = ((weight < 0) | weight.is_infinite()).any()
-    if predicted.dtype.is_float():
+    if predicted.numeric and not predicted.whole:
         faults["the predictions look like scores: pass score >= threshold"] = (
             predicted.fractional() & ~actual.fractional()
         )

@@ -9,6 +9,7 @@ from polareval.engine import counting, losses, ranking
 from polareval.engine.intervals import Array, quiet
 from polareval.engine.metric import AnyMetric, Metric
 from polareval.engine.spread import unbiased, variance_of
+from polareval.engine.tally import Tally
 from polareval.engine.view import View, view_of
 from polareval.errors import NeedsRows, PolarevalError
 from polareval.inputs.rows import Rows
@@ -45,18 +46,30 @@ class Pair:
         return float(variances[0]), float(freedom[0])
 
     @quiet
-    def discordant(self) -> tuple[float, float]:
-        """The effective numbers of rows that only the first, and only the second, gets right."""
-        actual, one, other, weight, square, _ = self._joint()
-        wins, losses = (one == actual) & (other != actual), (one != actual) & (other == actual)
-        per_weight = np.nan_to_num(weight[wins | losses].sum() / square[wins | losses].sum())
-        return weight[wins].sum() * per_weight, weight[losses].sum() * per_weight
+    def discordant(self, metric: Metric, gap: float) -> tuple[float, float]:
+        """The effective numbers of rows that favour the first model and the second, as McNemar's test takes them.
+
+        Were the models alike, swapping their answers would only flip the sign of a row's part in the
+        gap. Where all parts are equal, as for accuracy or recall, these are plain numbers of rows.
+        """
+        actual, one, other, weight, square, fourth = self._joint()
+        group, tally = np.zeros_like(actual), self.first.tally
+        halves = (np.tile(amounts, 2) / 2 for amounts in (weight, weight, square))
+        between = Tally(1, tally.classes, np.tile(group, 2), np.tile(actual, 2), np.append(one, other), *halves)
+        at = counting.influence(metric, between, self.first.table.reported[0])
+        parts = at(group, actual, one) - at(group, actual, other)
+        second, quartic = square @ parts**2, fourth @ parts**4
+        if not second > 0:
+            return 0, 0
+        rows = second**2 / quartic
+        lead = np.clip(gap * np.sqrt(second / quartic), -rows, rows)
+        return (rows + lead) / 2, (rows - lead) / 2
 
     def _joint(self) -> list[Array]:
         view, place = self.first, ("joint", self.second)
         if place not in view.memo:
             sides = [view.table.actual, view.model.predicted, self.second.model.predicted]
-            by = {f"class{i}": side for i, side in enumerate(sides) if side is not None}
+            by = {f"class{i}": view.table.actual if side is None else side for i, side in enumerate(sides)}
             found = view.totals({f"power{power}": view.sum(power=power) for power in (1, 2, 4)}, by).drop("g")
             view.memo[place] = [c.cast(pl.Int64 if c.name in by else pl.Float64).to_numpy() for c in found]
         joint: list[Array] = view.memo[place]
@@ -76,7 +89,7 @@ def paired(table: Table, first: Model, second: Model) -> Pair | None:
             shared = shared.where(first.keep & second.keep)
         one, other = (view_of(shared, model) for model in shared.models)
         rows = sum(view_of(table, model).tally.rows.sum() for model in (first, second))
-        table.cache[place] = Pair(one, other, int(rows - 2 * one.tally.rows.sum()))
+        table.cache[place] = Pair(one, other, round(rows - 2 * one.tally.rows.sum()))
     pair: Pair = table.cache[place]
     return pair
 

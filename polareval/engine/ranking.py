@@ -27,7 +27,7 @@ def estimates(metrics: Sequence[ScoreMetric], view: View, z: float | None) -> li
     each = [metric for metric in metrics if metric.per_class]
     found = {}
     if each:
-        size = int(view.tally.rows.sum())
+        size = view.model.rows
         by_class = in_parallel(lambda code: _of_class(each, view, code, z), view.table.reported, size)
         found = {metric: _interleaved([one[i] for one in by_class]) for i, metric in enumerate(each)}
     return [found.get(metric) or _averaged(metric, view, z) for metric in metrics]

@@ -220,6 +220,16 @@ def counted(name: Name) -> Metric:
     return metric
 
 
+def for_groups(metric: AnyMetric) -> AnyMetric:
+    """The metric, if it can be compared between groups of different sizes."""
+    if isinstance(metric, Metric) and metric.is_total:
+        raise PolarevalError(
+            f'"{metric.name}" is a total, so it would only tell the groups\' sizes apart. '
+            "Use a rate, or divide your formula by c.total."
+        )
+    return metric
+
+
 def direction(metric: AnyMetric) -> int:
     """1 where higher is better and -1 where lower is."""
     if metric.higher_is_better is None:

@@ -2,8 +2,8 @@
 
 import tempfile
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from itertools import pairwise
+from dataclasses import dataclass, replace
+from itertools import pairwise, product
 from typing import Any
 
 import numpy as np
@@ -31,15 +31,13 @@ class Runs:
         return cls(rows.drop("g"), *np.unique(rows["g"].to_numpy(), return_counts=True))
 
 
-def laid_out(pieces: Iterable[Runs], lengths: Array, weighted: bool, folder: str | None = None) -> Side:
-    """A side that `sort_sides` has yet to finish: its rows are in their groups, with their own weights."""
+def laid_out(pieces: Iterable[Runs], lengths: Array, folder: str | None = None) -> Side:
+    """A side that `sorted_sides` has yet to finish: its rows are in their groups, with their own weights."""
     starts = np.concatenate([[0], np.cumsum(lengths + 1)])
     arrays: list[Array] = []
     filled = starts[:-1].copy()
     for piece in pieces:
         columns = [column.to_numpy() for column in piece.rows]
-        if weighted and len(columns) == 2:
-            columns.append(columns[1] ** 2)
         if not arrays:
             arrays = [_allocated(starts[-1], kind, folder) for kind in [columns[0].dtype, float, float][: len(columns)]]
         begins, ends = filled[piece.groups], piece.lengths.cumsum()
@@ -58,22 +56,26 @@ def laid_out(pieces: Iterable[Runs], lengths: Array, weighted: bool, folder: str
     return Side(scores, starts, sums[0] if sums else None, sums[-1] if sums else None)
 
 
-def sort_sides(sides: Sequence[Side], *, ordered: bool) -> None:
-    """In place, sort each group unless it is `ordered`, and add up its weights from the top."""
+def sorted_sides(sides: Sequence[Side], weighted: bool, *, ordered: bool, folder: str | None) -> list[Side]:
+    """Sort each group in place, unless it is `ordered`, and add up its weights from the top."""
+    squares_given = sides[0].squares is not sides[0].weights
+    if weighted and not squares_given:
+        sides = [replace(side, squares=_allocated(len(side.scores), float, folder)) for side in sides]
 
     def finish(side: Side) -> None:
-        sums = [] if side.weights is None else [side.weights]
-        sums += [] if side.squares is None or side.weights is side.squares else [side.squares]
-        for start, end in pairwise(side.starts.tolist()):
-            scores = side.scores[start : end - 1]
-            if not (ordered or (len(scores) > LONG and _ascends(scores[:: len(scores) // 100]) and _ascends(scores))):
-                _sort(scores, [amounts[start : end - 1] for amounts in sums])
-            for amounts in sums:
-                from_top = amounts[start:end][::-1]
-                np.cumsum(from_top, out=from_top)
+        sums = [amounts for amounts in (side.weights, side.squares)[: 1 + weighted] if amounts is not None]
+        groups = list(pairwise(side.starts.tolist()))
+        for start, end in [] if ordered else groups:
+            _sort(side.scores[start : end - 1], [amounts[start : end - 1] for amounts in sums[: 1 + squares_given]])
+        if weighted and not squares_given:
+            np.square(sums[0], out=sums[1])
+        for amounts, (start, end) in product(sums, groups):
+            from_top = amounts[start:end][::-1]
+            np.cumsum(from_top, out=from_top)
 
     parts = [side.part(*groups) for side in sides for groups in blocks(side.starts)]
     in_parallel(finish, parts, sum(len(side.scores) for side in sides))
+    return list(sides)
 
 
 def _allocated(length: int, dtype: Any, folder: str | None) -> Array:
@@ -88,29 +90,41 @@ def _ascends(values: Array) -> bool:
 
 
 def _sort(scores: Array, others: Sequence[Array]) -> None:
+    if len(scores) > LONG and _ascends(scores[:: len(scores) // 100]) and _ascends(scores):
+        return
     if not others:  # sorting bare values takes a quarter of the time of finding their order
         scores.sort()
-        return
-    order = scores.argsort() if len(scores) < LONG else _rough_order(scores)
-    for column in (scores, *others):
-        column[:] = column[order]
-    if len(scores) >= LONG and not _ascends(scores):
-        # Only a score below an earlier one, or above a later one, is out of place.
-        wrong = scores < np.maximum.accumulate(scores)
-        wrong |= scores > np.minimum.accumulate(scores[::-1])[::-1]
-        places = np.flatnonzero(wrong)
-        mended = places[scores[places].argsort()]
-        for column in (scores, *others):
-            column[places] = column[mended]
+    elif len(scores) <= LONG:
+        _rearrange((scores, *others), slice(None), scores.argsort())
+    else:
+        _sort_by_bits(scores, others)
 
 
-def _rough_order(scores: Array) -> Array:
-    """The order by all but the lowest bits, which give way to the row's number so that bare integers are sorted."""
+def _rearrange(columns: Sequence[Array], places: Array | slice, order: Array) -> None:
+    for column in columns:
+        column[places] = column[order]
+
+
+def _sort_by_bits(scores: Array, others: Sequence[Array]) -> None:
+    """Find the order by sorting bare integers: each score's bits, the lowest giving way to the row's number."""
     keys, number = np.empty(len(scores), np.int64), (1 << len(scores).bit_length()) - 1
-    for start in range(0, len(scores), BLOCK):
-        bits = scores[start : start + BLOCK].astype(np.float64).view(np.int64)
+    spans = [slice(start, start + BLOCK // 4) for start in range(0, len(scores), BLOCK // 4)]
+
+    def encode(span: slice) -> None:
+        bits = scores[span].astype(np.float64).view(np.int64)
         bits ^= (bits >> 63) & np.iinfo(np.int64).max  # so that negative floats rise as integers too
-        keys[start : start + BLOCK] = bits & ~number | np.arange(start, start + len(bits))
+        keys[span] = bits & ~number | np.arange(span.start, span.start + len(bits))
+
+    def reorder(column: Array) -> None:
+        given = column.copy()
+        in_parallel(lambda span: given.take(keys[span] & number, out=column[span], mode="clip"), spans, len(keys))
+
+    in_parallel(encode, spans, len(keys))
     keys.sort()
-    keys &= number
-    return keys
+    for column in (scores, *others):
+        reorder(column)
+    # Scores that differ only in the bits given up may still be out of order among themselves.
+    shared = np.unique(keys[np.flatnonzero(scores[:-1] > scores[1:])] & ~number)
+    begins, ends = keys.searchsorted(shared), keys.searchsorted(shared | number, "right")
+    places = np.repeat(ends - (ends - begins).cumsum(), ends - begins) + np.arange((ends - begins).sum())
+    _rearrange((scores, *others), places, places[scores[places].argsort()])

@@ -11,7 +11,7 @@ import polars as pl
 from polareval.engine import grid
 from polareval.engine.intervals import Array, quiet
 from polareval.engine.sides import Side, blocks
-from polareval.engine.sorting import Runs, laid_out, sort_sides
+from polareval.engine.sorting import Runs, laid_out, sorted_sides
 from polareval.engine.view import GROUP, View
 from polareval.inputs.rows import merge
 from polareval.inputs.survey import chosen
@@ -71,7 +71,7 @@ def sweep_over(view: View, pairs: Pairs) -> Sweep:
         sides = [_through_disk(view, _columns(view, pairs, numbered=True), hit, folder) for hit in (True, False)]
     else:
         sides = _from_rows(view, _columns(view, pairs, numbered=False))
-    sort_sides(sides, ordered=bool(view.table.approximate or folder))
+    sides = sorted_sides(sides, weighted, ordered=bool(view.table.approximate or folder), folder=folder)
     return Sweep(sides[0], sides[1], weighted, error)
 
 
@@ -82,18 +82,14 @@ def _columns(view: View, pairs: Pairs, *, numbered: bool) -> pl.LazyFrame:
         frame = view.numbering()(frame)
     keys = {"g": GROUP} if numbered else {name: pl.col(f"__{name}") for name in view.keys}
     amounts = {} if weight is None else {"weight": weight.cast(pl.Float64)}
-    if (
-        (square := view.factor(2)) is not None
-        and view.weight is not None
-        and (view.count is not None or view.repeats > 1)
-    ):
-        amounts["square"] = square
+    if weight is not None and view.weight is not None and view.count is not None:
+        amounts["square"] = weight * view.weight
     plans = [frame.select(**keys, hit=hit, score=score, **amounts) for score, hit in pairs]
     return pl.concat(plans, how="vertical_relaxed") if plans[1:] else plans[0]
 
 
 def _from_rows(view: View, plan: pl.LazyFrame) -> list[Side]:
-    keys, groups = list(view.keys), view.tally.groups
+    keys, groups = list(view.keys), view.group_count
 
     def split(batch: pl.DataFrame) -> list[Runs]:
         sides = [batch.lazy().filter(_on_side(batch.columns, hit)).drop("hit") for hit in (True, False)]
@@ -113,7 +109,7 @@ def _from_rows(view: View, plan: pl.LazyFrame) -> list[Side]:
     for _ in range(2):
         runs = [piece.pop(0) for piece in pieces]
         lengths = sum(np.bincount(part.groups, part.lengths, groups) for part in runs)
-        sides.append(laid_out(runs, np.asarray(lengths, int), view.weight is not None))
+        sides.append(laid_out(runs, np.asarray(lengths, int)))
     return sides
 
 
@@ -123,7 +119,7 @@ def _through_disk(view: View, plan: pl.LazyFrame, hit: bool, folder: str) -> Sid
     plan = plan.filter(_on_side(plan.collect_schema().names(), hit)).drop("hit")
     lengths = view.dense(rows.collect(plan.group_by("g").len()), "len").astype(int)
     ordered = plan.sort(["g", "score"] if view.keys else "score")
-    return laid_out(map(Runs.by_number, rows.batches(ordered)), lengths, view.weight is not None, folder)
+    return laid_out(map(Runs.by_number, rows.batches(ordered)), lengths, folder)
 
 
 def _on_side(columns: Sequence[str], hit: bool) -> pl.Expr:
@@ -139,8 +135,8 @@ def _from_grid(view: View, pairs: Pairs) -> tuple[list[Side], Array]:
     for prefix, weight in (("hit_", hits), ("miss_", misses)):
         # A cell stands at its lowest score, so each threshold is an observed one with exact counts.
         filled = cells.filter(weight > 0).select("g", "min_score", *(prefix + name for name in amounts))
-        lengths = np.bincount(filled["g"].to_numpy(), minlength=view.tally.groups)
-        sides.append(laid_out([Runs.by_number(filled)], lengths, weighted))
+        lengths = np.bincount(filled["g"].to_numpy(), minlength=view.group_count)
+        sides.append(laid_out([Runs.by_number(filled)], lengths))
     # A positive and a negative in one cell count half, and would count between 0 and 1 if told apart.
     mixed = pl.col("min_score") < pl.col("max_score")
     sums = cells.select("g", hits=hits, misses=misses, doubtful=hits * misses * mixed)

@@ -1,7 +1,8 @@
 """One model's rows in groups: the place where rows are added up."""
 
+import operator
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -29,9 +30,9 @@ class View:
 
     def __init__(self, table: Table, model: Model, keys: Sequence[pl.Expr] = (), *, in_folds: bool = False) -> None:
         self.table, self.model = table, model
-        self.repeats = 1 if in_folds else table.repeats
         self.keys = {f"key{i}": key for i, key in enumerate(keys)}
-        self.weight, self.count = table.row_weight, table.row_count
+        # A row that cross-validation tests several times counts for a fraction, except within one fold.
+        self.weight, self.count = table.row_weight, None if in_folds and table.repeated else table.row_count
         self.weight_needs_group = False
         self.memo: dict[Hashable, Any] = {}
 
@@ -46,7 +47,7 @@ class View:
         """What a row adds to a sum of weights to this power; None where every row adds 1."""
         if self.weight is None or power == 0:
             return self.count
-        weight = self.weight if power == 1 else self.weight**power * self.repeats ** (power - 1)
+        weight = reduce(operator.mul, [self.weight] * power)  # quicker than a power
         return weight if self.count is None else weight * self.count
 
     def sizes(self, among: pl.Expr | None = None, prefix: str = "") -> dict[str, pl.Expr]:
@@ -87,6 +88,10 @@ class View:
         return self._counted[0]
 
     @property
+    def group_count(self) -> int:
+        return self.tally.groups if self.keys else 1
+
+    @property
     def tally(self) -> Tally:
         return self._counted[1]
 
@@ -95,13 +100,13 @@ class View:
         table, keys = self.table, list(self.keys)
         actual, predicted = table.actual, self.model.predicted
         predicted = actual if predicted is None else predicted  # only the labels' side is then read
-        if table.binary:  # four sums take a tenth of the time of two more keys
+        if table.binary and self.factor() is None:  # four sums take a tenth of the time of two more keys
             cells = [~actual & ~predicted, ~actual & predicted, actual & ~predicted, actual & predicted]
-            sums = {name: total for i, cell in enumerate(cells) for name, total in self.sizes(cell, str(i)).items()}
+            sums = {str(i): cell.sum().cast(pl.Int64) for i, cell in enumerate(cells)}
             found = totals(table.rows, self.model.keep, self.keys, sums)
             found = found.sort(keys, nulls_last=True) if keys else found
             groups, size = found.select(keys), found.height
-            amounts = np.array([found[name].to_numpy() for name in sums], float).T.reshape(4 * size, len(sums) // 4).T
+            amounts = np.array([found[name].to_numpy() for name in sums], float).T.reshape(1, -1)
             place = np.arange(4 * size)
             places = place // 4, place // 2 % 2, place % 2
         else:
@@ -123,13 +128,13 @@ class View:
         factor = per_row(lambda group, actual: shares[group, actual.astype(int)], GROUP, self.table.actual)
         view = View(self.table, self.model, list(self.keys.values()))
         view.weight = factor if self.weight is None else self.weight * factor
-        view.weight_needs_group, view.repeats = True, self.repeats
+        view.weight_needs_group, view.count = True, self.count
         view.__dict__["_counted"] = self._counted
         return view, factor
 
     def dense(self, found: pl.DataFrame, column: str) -> Array:
         """A column of `totals`, added up for each group."""
-        return np.bincount(found["g"].to_numpy(), found[column].cast(pl.Float64).to_numpy(), self.tally.groups)
+        return np.bincount(found["g"].to_numpy(), found[column].cast(pl.Float64).to_numpy(), self.group_count)
 
 
 def view_of(table: Table, model: Model, keys: Sequence[pl.Expr] = (), name: tuple[Hashable, ...] | None = ()) -> View:

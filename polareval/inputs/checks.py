@@ -85,18 +85,19 @@ def check_rows(rows: Rows, roles: Roles, source_name: str | None) -> Table:
     for place, (name, output) in enumerate(roles.outputs.items()):
         own = [*shared, *numbers[name], *as_list(guesses.get(name))]
         complete = reduce(operator.and_, [~field.missing for field in own if field.gaps], present)
-        kept = survey
+        kept = survey.with_columns(max_weight=f"max_{fields.index(weight)}") if weight else survey
         if any(field.gaps for field in own):
-            kept = totals(rows, complete, {"model": naming.values} if naming else {}, {"n": size})
-        sizes = dict(zip(kept["model"] if naming else [None], kept["n"], strict=True))
+            sums = {"n": size} | ({"max_weight": weight.values.max()} if weight else {})
+            kept = totals(rows, complete, {"model": naming.values} if naming else {}, sums)
+        remaining = {row.get("model"): row for row in kept.iter_rows(named=True)}
         template = _model(rows, name, output, numbers[name], predicted.get(name), classes)
         for found in survey.iter_rows(named=True):
             key = found.get("model")
             if naming and key is None:
                 continue
             why = _not_probabilities(found, [fields.index(field) for field in numbers[name]], place)
-            left = int(sizes.get(key, 0))
-            if not left or (weight and not found[f"max_{fields.index(weight)}"]):
+            left = int(remaining[key]["n"]) if key in remaining else 0
+            if not left or (weight and not remaining[key]["max_weight"]):
                 cause = "every weight is 0" if left else "every row has a missing value"
                 raise PolarevalError(f'No rows are left to judge "{key if naming else name}" on: {cause}.')
             models.append(
@@ -157,9 +158,12 @@ def _field(rows: Rows, column: Column, role: str) -> _Field:
 def _check_time(rows: Rows, roles: Roles) -> None:
     if roles.time is None or roles.every is None:
         return
-    if not re.fullmatch(r"[1-9]\d*(m|h|d|w|mo|q|y)", roles.every):
+    if not re.fullmatch(r"[1-9]\d*(m|h|d|w|mo|q|y)", str(roles.every)):
         raise PolarevalError(f'every must be a period such as "1d", "1w" or "1mo", not "{roles.every}".')
-    if rows.dtype(rows.column(roles.time)) not in (pl.Date, pl.Datetime):
+    dtype = rows.dtype(rows.column(roles.time))
+    if dtype == pl.Date and roles.every.endswith(("h", "m")):
+        raise PolarevalError(f'"{roles.time}" holds whole days, so it cannot be cut into periods of {roles.every}.')
+    if dtype not in (pl.Date, pl.Datetime):
         raise PolarevalError(
             f'"{roles.time}" holds no dates, so it cannot be cut into periods of {roles.every}. '
             'If these are dates, give their form, such as date_format="%Y%m" (--date-format).'

@@ -124,6 +124,13 @@ def find_classes(
                 f'"{name}" and "{label}" share no value: the predictions are {shown(given)} '
                 f"and the labels {shown(seen)}. Spell the classes alike in both."
             )
+        booleans = all(text.casefold() in TRUTH for text in column)
+        recoded = len(given) == 2 and (_obvious(given) or (_obvious(seen) and given == {"1", "2"}))
+        if len(seen) == 2 and given and ((foreign and recoded) or (booleans and not _obvious(seen))):
+            raise PolarevalError(
+                f'"{name}" and "{label}" seem to code two classes differently: the predictions are '
+                f"{listing(sorted(column))} and the labels {shown(seen)}. Spell the classes alike in both."
+            )
     for column in listed:
         if len(classes_in(column)) < len(column) or len(column) < 2:
             raise PolarevalError(f"probabilities needs two or more different classes; it has {listing(column)}.")

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
+import numpy as np
 import polars as pl
 
 from polareval.errors import PolarevalError, listing
@@ -20,13 +21,19 @@ def as_list(value: Any) -> list[Any]:
     """Nothing, one thing or several things, as a list."""
     if value is None:
         return []
+    if isinstance(value, pl.Series | np.ndarray) and not all(isinstance(item, str) for item in value):
+        return [value]  # data, where names were wanted
     return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
 
 
 def name_of(column: Column) -> str:
     if not isinstance(column, str | pl.Expr):
         raise PolarevalError(f"Give a column as its name or a Polars expression, not as {type(column).__name__}.")
-    return column if isinstance(column, str) else column.meta.output_name()
+    if isinstance(column, str):
+        return column
+    if column.meta.has_multiple_outputs():
+        raise PolarevalError(f"{column} stands for several columns. Give each by itself, in a list.")
+    return column.meta.output_name()
 
 
 def kinds_of(uses: Iterable[tuple[Column | None, Kind]]) -> dict[str, Kind]:
@@ -78,8 +85,14 @@ class Roles:
     def __post_init__(self) -> None:
         if self.missing not in ("raise", "drop"):
             raise PolarevalError(f'missing must be "raise" or "drop", not "{self.missing}".')
-        if self.confidence is not None and not 0 < self.confidence < 1:
-            raise PolarevalError(f"confidence must lie between 0 and 1, as in 0.95; it is {self.confidence}.")
+        if self.confidence is not None and not (isinstance(self.confidence, float) and 0 < self.confidence < 1):
+            raise PolarevalError(f"confidence must lie between 0 and 1, as in 0.95; it is {self.confidence!r}.")
+        if not all(
+            isinstance(c, str | None) for c in (self.model, self.fold, self.time, self.id, *as_list(self.segments))
+        ):
+            raise PolarevalError(
+                "model, fold, time, id and segments take names of columns. Add the column to the table first."
+            )
         if self.every is not None and self.time is None:
             raise PolarevalError("every cuts a time column into periods. Name it with time= (--time).")
         if self.model is not None and len(self.outputs) > 1:

@@ -45,6 +45,7 @@ class Rows:
         self.source, self.kinds, self.held = source, dict(kinds), hold
         self.derived: list[dict[str, pl.Expr]] = []
         self.height: int | None = None
+        self._read = pl.DataFrame()
         self._open()
 
     @property
@@ -101,13 +102,19 @@ class Rows:
             self._set(with_derived(self.source.scan(self.kinds), self.derived))
             return
         frame = self.source.read(self.kinds)
-        if self.height not in (None, frame.height):
+        if self.height is not None and not (self.source.fixed or _same_rows(self._read, frame)):
             raise PolarevalError("The source has changed since it was checked. Call evaluate again.")
-        self.height = frame.height
+        self._read, self.height = frame, frame.height
         self._set(with_derived(frame.lazy(), self.derived))
 
     def _set(self, plan: pl.LazyFrame) -> None:
         self.lazy = self.collect(plan).lazy() if self.held and self.derived else plan
+
+
+def _same_rows(earlier: pl.DataFrame, later: pl.DataFrame) -> bool:
+    """Whether the columns read earlier are as they were, in any order of rows."""
+    parts = (earlier, pl.DataFrame(later.get_columns()[: earlier.width]))
+    return len({int(part.hash_rows().to_numpy().sum()) for part in parts}) == 1
 
 
 @contextmanager

@@ -45,6 +45,8 @@ class Source(ABC):
     name: str | None = None
     """For reports: the file's name or the glob, without folders. None for a frame."""
     columns: list[str]
+    fixed = False
+    """Whether every read is sure to give the same rows."""
 
     @cached_property
     def large(self) -> bool:
@@ -117,6 +119,8 @@ def _text_table(file: File, wanted: Sequence[str], options: FileOptions, scratch
 
 class _InMemory(Source):
     """A frame whose columns are fetched one by one, so that clean ones are never copied."""
+
+    fixed = True
 
     def __init__(self, columns: list[str], fetch: Callable[[int], pl.Series], options: FileOptions) -> None:
         self.columns, self._fetch, self._options = columns, fetch, options

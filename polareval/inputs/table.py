@@ -78,8 +78,8 @@ class Table:
     approximate: bool
     source_name: str | None
     notes: tuple[str, ...]
-    # Set by cross-validation: how often a row is predicted, and a fold's test rows per training row.
-    repeats: float = 1
+    # Set by cross-validation: whether rows are tested more than once, and a fold's test rows per training row.
+    repeated: bool = False
     test_to_train: float | None = None
     cache: dict[Hashable, Any] = field(default_factory=dict, repr=False)
 
@@ -127,6 +127,8 @@ class Table:
             model = self.find(name)
             if model.score is None:
                 raise PolarevalError(f'A threshold needs a score for one of two classes, and "{name}" has none.')
+            if value is None:
+                raise PolarevalError(f'There is no threshold for "{name}". If a search found none, its note says why.')
             if not isinstance(value, Real) or math.isnan(value):
                 raise PolarevalError(f'The threshold for "{name}" must be a number, not {value!r}.')
             models[model.name] = replace(model, threshold=float(value))

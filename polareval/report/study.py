@@ -63,7 +63,7 @@ class Study:
     @cached_property
     def group_metric(self) -> AnyMetric:
         """What groups are compared on. A total, such as a cost, would only tell their sizes apart."""
-        total = isinstance(self.metric, Metric) and self.metric.limits[1] > 1 and self.metric.interval != "log"
+        total = isinstance(self.metric, Metric) and self.metric.is_total
         return self.usual if total else self.metric
 
     @cached_property

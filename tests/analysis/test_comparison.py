@@ -110,3 +110,17 @@ def test_a_fold_without_a_value_is_left_out_and_counted():
     frame = pl.DataFrame({"y": [0, 1, 0, 0], "s": [0.2, 0.8, 0.3, 0.4], "fold": [1, 1, 2, 2]})
     found = only(pe.evaluate(frame, label="y", score="s", fold="fold").cv_summary("roc_auc"))
     assert (found["mean"], found["folds"], found["std"], found["lower"]) == (1, 1, None, None)
+
+
+@pytest.mark.parametrize(("caught", "exact"), [(1, 0.125), (0, 0.0625)])
+def test_a_few_discordant_rows_prove_nothing(caught, exact):
+    frame = pl.DataFrame({"y": [1] * 5 + [0] * 5, "b": [1] * caught + [0] * (10 - caught)})
+    found = pe.evaluate(frame, label="y", prediction=["y", "b"]).compare(["recall", "f1", "balanced_accuracy"])
+    assert found["p_value"].to_list() == approx([exact] * 3, rel=1e-4)
+
+
+def test_two_rows_prove_nothing_about_scores_and_no_rows_give_no_test():
+    frame = pl.DataFrame({"y": [1, 0], "a": [0.9, 0.1], "b": [0.6, 0.4], "c": [0.9, None], "d": [None, 0.3]})
+    assert only(pe.evaluate(frame, label="y", score=["a", "b"]).compare("brier"))["p_value"] == 0.5
+    found = only(pe.evaluate(frame, label="y", score=["c", "d"], missing="drop").compare("tp"))
+    assert (found["p_value"], found["method"]) == (None, "undefined: the models share no rows")

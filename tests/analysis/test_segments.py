@@ -98,3 +98,17 @@ def test_gaps_give_the_extremes_and_leave_out_small_and_undefined_groups():
     assert (gap["lowest"], gap["highest"], gap["difference"], gap["ratio"]) == ("b", "a", 0.375, 0.25)
     assert 0 < gap["lower"] < 0.375 < gap["upper"] and gap["p_adjusted"] < 0.01
     assert gap["note"] == 'left out as small or undefined: "no negatives" and "tiny"'
+
+
+def test_a_ranking_of_two_positives_is_not_tested():
+    frame = population(pl.lit(False), 2000).with_row_index()
+    rare = frame.head(40).with_columns(region=pl.lit("rare"), y=pl.col("index") < 2, s=(pl.col("index") + 1) / 50)
+    assert segmented(pl.concat([frame, rare])).weak_segments("roc_auc", depth=1).is_empty()
+
+
+def test_totals_and_biased_metrics_compare_no_groups():
+    ev = segmented(population(pl.lit(False), 500))
+    savings = pe.Metric("savings", lambda c: 90 * c.tp - 10 * c.fp)
+    for call in (lambda: ev.weak_segments(savings), lambda: ev.gaps("plan", "tp"), lambda: ev.weak_segments("ks")):
+        with pytest.raises(pe.PolarevalError, match=r"a total|by chance"):
+            call()

@@ -63,7 +63,7 @@ def test_an_impossible_requirement_names_the_nearest_threshold():
         best["note"]
         == "not achievable: the nearest threshold is 0.6, where precision is 1.000, lower bound 0.439 (needs >= 0.9)"
     )
-    with pytest.raises(pe.PolarevalError, match="must be a number"):
+    with pytest.raises(pe.PolarevalError, match="no threshold for"):
         ev.with_threshold(ev.best_threshold("recall", "precision >= 0.9"))
 
 

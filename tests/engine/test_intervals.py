@@ -167,3 +167,11 @@ def test_adjustments_pass_over_undefined_tests(adjust, method):
     found = adjust(np.insert(p_values, 3, np.nan))
     assert np.isnan(found[3])
     assert np.delete(found, 3) == approx(multipletests(p_values, method=method)[1])
+
+
+def test_losses_allow_for_a_rare_miss_that_has_not_happened_yet():
+    """A calibrated score of 0.02 most often gives no positive in 20 rows."""
+    ev = pe.evaluate(pl.DataFrame({"y": [0] * 20, "s": [0.02] * 20}), label="y", score="s")
+    for name, truth in {"brier": 0.02 * 0.98, "log_loss": stats.entropy([0.02, 0.98]), "ece": 0}.items():
+        lower, upper = bounds(ev, name)
+        assert lower <= truth < upper

@@ -131,6 +131,11 @@ GOOD = {"y": [1, 0, 1, 0], "s": SCORES, "p": [1, 1, 0, 0], "w": [1.0] * 4}
             {"score": None, "probabilities": {0: "s", 1: "w"}},
             'No probability column is given for "2"',
         ),
+        ({"p": [1, -1, 1, -1]}, {"score": None, "prediction": "p"}, "code two classes differently"),
+        ({"y": [1, 2, 1, 2]}, {"score": None, "prediction": pl.col("s") > 0, "positive": 2}, "code two classes"),
+        ({"s": [0.1, 0.2, None, None], "w": [0, 0, 1, 1]}, {"weight": "w", "missing": "drop"}, "every weight is 0"),
+        ({}, {"score": pl.col("s", "w")}, "several columns"),
+        ({}, {"segments": pl.col("p") > 0}, "take names of columns"),
         ({}, {"score": "ss"}, 'no column "ss". Did you mean "s"'),
         ({}, {"score": None}, "nothing to judge"),
         ({}, {"score": ["s", "s"]}, "share a name"),
@@ -249,9 +254,9 @@ def test_time_is_cut_into_periods():
 
 
 def test_a_file_that_changes_under_an_evaluation_is_noticed(tmp_path):
-    pl.DataFrame(GOOD).write_parquet(tmp_path / "rows.parquet")
-    ev = pe.evaluate(tmp_path / "rows.parquet", label="y", score="s")
-    pl.DataFrame(GOOD).head(2).write_parquet(tmp_path / "rows.parquet")
-    with pytest.raises(pe.PolarevalError):
+    pl.DataFrame(GOOD).write_csv(tmp_path / "rows.csv")
+    ev = pe.evaluate(tmp_path / "rows.csv", label="y", score="s")
+    pl.DataFrame(GOOD | {"s": SCORES[::-1]}).write_csv(tmp_path / "rows.csv")
+    with pytest.raises(pe.PolarevalError, match="has changed"):
         ev.metrics(by="p")
     assert ev.value("roc_auc") == 0.75
