@@ -172,7 +172,7 @@ WEIGHTED_AUC = {
 }
 CURVE = {"scikit-learn": sklearn_curve, "polars-ds": pds_curve, "rapidstats": rapid_curve}
 EVERYTHING = ours(["roc_auc", "average_precision", *COUNTS], "g")
-ALL_SIZES = (1000, 10**6, 10**7)
+ALL_SIZES, LARGE = (1000, 10**6, 10**7), (10**6, 10**7)
 YS, YSG, plain = ["y", "s"], ["y", "s", "g"], tables.binary
 
 
@@ -188,21 +188,23 @@ CONTESTS = [
         "tied": "101 distinct scores", "sorted": "sorted scores", "float32": "Float32", "logits": "logits",
         "rare": "0.1% positives"}.items()),
     Contest("weighted AUC", plain, [*YS, "w"],
-            lambda d: pe.evaluate(d, label="y", score="s", weight="w").value("roc_auc"), WEIGHTED_AUC, 1, ALL_SIZES[1:]),
-    Contest("AUC, AP and four count metrics, 200 groups", plain, YSG, EVERYTHING, GROUPED_ALL, 2, ALL_SIZES[1:]),
+            lambda d: pe.evaluate(d, label="y", score="s", weight="w").value("roc_auc"), WEIGHTED_AUC, 1, LARGE),
+    Contest("AUC, AP and four count metrics, 200 groups", plain, YSG, EVERYTHING, GROUPED_ALL, 2, LARGE),
     Contest("the same, text keys", shaped("text"), YSG, EVERYTHING, GROUPED_ALL, 1),
     Contest("the same, skewed groups", shaped("skewed"), YSG, EVERYTHING, GROUPED_ALL, 1),
     Contest("the same, against tuned code", plain, YSG, EVERYTHING,
             partitioned("NumPy and scors", scors_presorted, ["y", "s", "hit", "p"]), 0),
-    Contest("four count metrics, 200 groups", plain, YSG, ours(COUNTS, "g"), GROUPED_COUNTS, 3, ALL_SIZES[1:]),
-    Contest("the same, against fairlearn", plain, YSG, ours(COUNTS, "g"), {"fairlearn": fairlearn_counts}, 100, (10**6,)),
+    Contest("four count metrics, 200 groups", plain, YSG, ours(COUNTS, "g"), GROUPED_COUNTS, 3, LARGE),
+    Contest("the same, against fairlearn", plain, YSG, ours(COUNTS, "g"), {"fairlearn": fairlearn_counts},
+            100, (10**6,)),
     Contest("AUC, 10,000 groups", shaped("plain", groups=10_000), YSG, ours("roc_auc", "g"), GROUPED_AUC, 1),
     Contest("the full curve", plain, YS, our_curve, CURVE, 1, ALL_SIZES),
-    Contest("`pe.expr.roc_auc`, 200 groups", plain, YSG, aggregated(pe.expr.roc_auc("y", "s")), GROUPED_AUC, 1, ALL_SIZES[1:]),
+    Contest("`pe.expr.roc_auc`, 200 groups", plain, YSG, aggregated(pe.expr.roc_auc("y", "s")), GROUPED_AUC, 1, LARGE),
     Contest("four `pe.expr` count metrics, 200 groups", plain, ["hit", "p", "g"],
-            aggregated(*(pe.expr.metric(name, "hit", "p") for name in COUNTS)), GROUPED_COUNTS, 1, ALL_SIZES[1:]),
+            aggregated(*(pe.expr.metric(name, "hit", "p") for name in COUNTS)), GROUPED_COUNTS, 1, LARGE),
     Contest("per-class report and one-vs-rest AUC, 10 classes", tables.multiclass, ["y", "p", *"0123456789"],
             our_classes, {"scikit-learn": sklearn_classes}, 5, ALL_SIZES[:2]),
-    Contest("AUC and four count metrics", plain, YS, ours(["roc_auc", *COUNTS]), {"scikit-learn": sklearn_small}, 1, (1000,)),
+    Contest("AUC and four count metrics", plain, YS, ours(["roc_auc", *COUNTS]), {"scikit-learn": sklearn_small},
+            1, (1000,)),
 ]
 # fmt: on

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from polareval.analysis.grouping import By, Grouping, class_names, grouping, stacked
+from polareval.analysis.grouping import By, Grouping, class_names, grouping, series, stacked
 from polareval.engine import registry
 from polareval.engine.curve import Cuts, over_curve
 from polareval.engine.intervals import Array
@@ -126,11 +126,14 @@ def per_class(table: Table, by: By = None) -> pl.DataFrame:
 def curve(table: Table, by: By = None) -> pl.DataFrame:
     groups, frames = grouping(scored(table, "A curve"), by), []
     for view in groups.views:
-        parts = [part for code in table.reported for part in _curve_of(groups, view, code)]
-        whole = stacked([frame for frame, _ in parts])
-        if view.tally.groups > 1:
-            whole = whole[np.concatenate([numbers for _, numbers in parts]).argsort(kind="stable")]
-        frames.append(whole)
+        whole, keys = stacked([_curve_of(view, code) for code in table.reported]), []
+        if view.keys:
+            whole = whole.sort("g", maintain_order=True)
+            numbers = whole.drop_in_place("g")
+            keys = [
+                key.gather(numbers).alias(t) for key, t in zip(view.groups, groups.titles(whole.columns), strict=True)
+            ]
+        frames.append(whole.select(pl.lit(view.model.name).alias("model"), *keys, pl.all()))
     return stacked(frames)
 
 
@@ -143,16 +146,17 @@ def scored(table: Table, purpose: str, *, probabilities: bool = False) -> Table:
     return table.only(*able)
 
 
-def _curve_of(groups: Grouping, view: View, code: int) -> list[tuple[pl.DataFrame, Array]]:
-    def block(cuts: Cuts) -> tuple[pl.DataFrame, Array]:
+def _curve_of(view: View, code: int) -> pl.DataFrame:
+    def block(cuts: Cuts) -> pl.DataFrame:
         thresholds = np.where(np.isnan(cuts.thresholds), np.inf, cuts.thresholds).astype(float, copy=False)
         columns = {"threshold": thresholds, **dict(zip(CELLS, cuts.tables.cells, strict=True))}
-        columns |= _rates(cuts.tables, _RATES)
-        name = pl.Series([groups.table.classes[code]]).new_from_index(0, len(thresholds))
-        numbers = cuts.groups[::-1]
-        return groups.frame(view, numbers, {"class": name, **{k: v[::-1] for k, v in columns.items()}}), numbers
+        columns |= _rates(cuts.tables, _RATES) | ({"g": cuts.groups} if view.keys else {})
+        return pl.DataFrame([series(name, values[::-1]) for name, values in columns.items()])
 
-    return over_curve(sweep_of(view, code), block)[::-1]
+    # A literal takes no memory, however long the curve.
+    return stacked(over_curve(sweep_of(view, code), block)[::-1]).select(
+        pl.lit(view.table.classes[code]).alias("class"), pl.all()
+    )
 
 
 def _rates(tables: TwoByTwo, names: Sequence[str]) -> dict[str, Array]:

@@ -127,6 +127,7 @@ class _Passes:
     def __init__(self, kernels: Sequence[Kernel], sweep: Sweep) -> None:
         self.kernels, self.sweep, self.stretches = kernels, sweep, stretches(sweep)
         self.only = Steps(sweep) if len(self.stretches) == 1 else None
+        self.reaches: dict[int, Array] = {}
         found = self._each(lambda _, steps: [kernel.summary(steps) for kernel in kernels])
         self.summaries = [np.array(of_kernel) for of_kernel in zip(*found, strict=True)]
         totals = sweep.positives.total(), sweep.negatives.total()
@@ -138,7 +139,9 @@ class _Passes:
 
     def _each(self, work: Callable[[int, Steps], R]) -> list[R]:
         def run(i: int) -> R:
-            return work(i, self.only or Steps(self.sweep, *self.stretches[i]))
+            steps = self.only or Steps(self.sweep, *self.stretches[i], self.reaches.get(i))
+            self.reaches[i] = steps.reach
+            return work(i, steps)
 
         return in_parallel(quiet(run), range(len(self.stretches)), self.sweep.size)
 

@@ -13,7 +13,7 @@ from polareval.engine.intervals import Array
 
 T = TypeVar("T")
 R = TypeVar("R")
-LONG = 20_000  # from this length on, Polars searches faster than NumPy, and shortcuts repay their tests
+LONG = 20_000  # from this length on, shortcuts repay the tests that they need
 BLOCK = 1 << 18  # work of about this many rows stays in the processor's cache
 
 
@@ -35,9 +35,37 @@ def blocks(starts: Array) -> list[tuple[int, int]]:
 
 
 def search(ordered: Array, values: Array, side: Literal["left", "right"] = "left") -> Array:
-    if len(values) < LONG:
+    if len(values) < LONG:  # Polars searches three times as fast, but is slower to start
         return ordered.searchsorted(values, side)
     return pl.Series(ordered).search_sorted(pl.Series(values), side).to_numpy()
+
+
+def as_integers(values: Array) -> Array:
+    """Floats as integers that rise as they do."""
+    bits = np.add(values, 0, dtype=np.float64).view(np.int64)  # adding 0 makes -0.0 into 0.0
+    bits ^= (bits >> 63) & np.iinfo(np.int64).max
+    return np.asarray(bits)
+
+
+def finder(ordered: Array) -> Callable[[Array], Array]:
+    """`searchsorted` among ascending integers, for many values in no order, at a fifth of the cost.
+
+    A table of the leading bits narrows each search to a few places, which are halved for all values at once.
+    """
+    if len(ordered) < LONG // 10:
+        return ordered.searchsorted
+    shift = max((int(ordered[-1]) - int(ordered[0])).bit_length() - len(ordered).bit_length() - 1, 0)
+    lowest, sizes = ordered[0] >> shift, np.bincount((ordered >> shift) - (ordered[0] >> shift))
+    firsts, depth = sizes.cumsum() - sizes, int(sizes.max()).bit_length()
+    padded = np.append(ordered, np.full(1 << depth, np.iinfo(np.int64).max))
+
+    def find(values: Array) -> Array:
+        places: Array = firsts.take((values >> shift) - lowest, mode="clip")
+        for power in reversed(range(depth)):
+            places += (padded[(1 << power) - 1 :].take(places) < values).astype(np.intp) << power
+        return places
+
+    return find
 
 
 def spread(values: Array, starts: Array) -> Array:
@@ -67,8 +95,14 @@ class Side:
 
     def locate(self, values: Array, starts: Array, side: Literal["left", "right"] = "left") -> Array:
         """Where values, in groups that begin at `starts`, would go among these scores."""
-        if len(starts) == 2:
+        if len(starts) == 2 and len(values) < LONG:
             return search(self.scores, values, side)
+        if len(starts) == 2:  # only the scores between the values' extremes matter
+            low, high = (
+                self.scores.searchsorted(np.fmin.reduce(values)),
+                self.scores.searchsorted(values.max(), "right"),
+            )
+            return np.add(search(self.scores[low:high], values, side), low, dtype=np.int64)
         places = np.empty(len(values), np.int64)
         for (a, b), (low, high) in zip(pairwise(starts.tolist()), pairwise(self.starts.tolist()), strict=True):
             if a < b:

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from polareval.engine.intervals import Array
-from polareval.engine.sides import BLOCK, LONG, Side, blocks, in_parallel
+from polareval.engine.sides import BLOCK, LONG, Side, as_integers, blocks, in_parallel
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,8 +111,7 @@ def _sort_by_bits(scores: Array, others: Sequence[Array]) -> None:
     spans = [slice(start, start + BLOCK // 4) for start in range(0, len(scores), BLOCK // 4)]
 
     def encode(span: slice) -> None:
-        bits = scores[span].astype(np.float64).view(np.int64)
-        bits ^= (bits >> 63) & np.iinfo(np.int64).max  # so that negative floats rise as integers too
+        bits = as_integers(scores[span])
         keys[span] = bits & ~number | np.arange(span.start, span.start + len(bits))
 
     def reorder(column: Array) -> None:

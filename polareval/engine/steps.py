@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from polareval.engine.intervals import Array
-from polareval.engine.sides import search, spread
+from polareval.engine.sides import as_integers, finder, spread
 from polareval.engine.sweep import Sweep
 
 _STRETCH = 1 << 16
@@ -24,10 +24,10 @@ def stretches(sweep: Sweep) -> list[tuple[int, int]]:
 class Steps:
     """Ascending within each group, and closed by a step of no weight above every score.
 
-    `low` and `high` narrow it to one of the sweep's `stretches`.
+    `low` and `high` narrow it to one of the sweep's `stretches`. `reach` spares the search, if known from before.
     """
 
-    def __init__(self, sweep: Sweep, low: int = 0, high: int | None = None) -> None:
+    def __init__(self, sweep: Sweep, low: int = 0, high: int | None = None, reach: Array | None = None) -> None:
         self.sweep, scores, others = sweep, sweep.positives.scores[low:high], sweep.negatives
         new = np.ones(len(scores), bool)
         np.not_equal(scores[1:], scores[:-1], out=new[1:])
@@ -35,8 +35,8 @@ class Steps:
         self.scores = scores if len(first) == len(scores) else scores[first]
         self.starts = first.searchsorted(sweep.positives.starts - low)
         self._first, self._low, self._high = first + low, low, low + len(scores)
-        self._reach = others.locate(self.scores, self.starts)
-        self._ties = np.flatnonzero(others.scores[self._reach] == self.scores)
+        self.reach = others.locate(self.scores, self.starts) if reach is None else reach
+        self._ties = np.flatnonzero(others.scores[self.reach] == self.scores)
         self._tie_starts = self._ties.searchsorted(self.starts)
         self._past = others.locate(self.scores[self._ties], self._tie_starts, "right")
 
@@ -66,7 +66,7 @@ class Steps:
     def _weights(self, *, squared: bool) -> tuple[Array, Array, Array, Array]:
         positives, negatives = self.sweep.positives, self.sweep.negatives
         tp = positives.weight_from(self._first, self.starts, squared=squared)
-        fp = negatives.weight_from(self._reach, self.starts, squared=squared)
+        fp = negatives.weight_from(self.reach, self.starts, squared=squared)
         here, tied = np.empty_like(tp), np.zeros(len(fp))
         np.subtract(tp[:-1], tp[1:], out=here[:-1])
         here[self.starts[1:] - 1] = 0
@@ -86,24 +86,25 @@ class Influence(NamedTuple):
 
     def lookup(self, share: Array) -> Callable[[Array, Array, Array], Array]:
         """From rows' group, side and score to their influence, times a share for each group."""
-        scores, levels, keys = self.scores, None, self.scores
-        starts = np.append(0, np.flatnonzero(np.isnan(scores)) + 1)
+        scores, ends = self.scores, np.isnan(self.scores)
+        starts = np.append(0, np.flatnonzero(ends) + 1)
         table = np.column_stack([self.below, self.tied, self.positive])
         table *= spread(share, starts)[:, None]
         table[~np.isfinite(table)] = 0  # a class that is left out pulls nothing
-        pulls = table.ravel()
-        if len(share) > 1:  # as integers that ascend across groups, one search serves them all
-            levels = np.unique(scores)
-            keys = spread(np.arange(len(share)), starts) * len(levels) + search(levels, scores)
+        pulls, grouped = table.ravel(), len(share) > 1
+        levels = as_integers(np.unique(scores[~ends]) if grouped else scores[:-1])
+        level_of, width = finder(levels), len(levels) + 1
+        if grouped:  # numbered so that steps ascend across groups, one search serves them all
+            ranks = np.where(ends, len(levels), level_of(as_integers(scores)))
+            step_of = finder(spread(np.arange(len(share)), starts) * width + ranks)
 
         def at(group: Array, hit: Array, score: Array) -> Array:
-            score = score.astype(scores.dtype, copy=False)
-            wanted = score if levels is None else group * len(levels) + search(levels, score)
-            step = search(keys, wanted).astype(np.intp)
-            tied = scores[step] == score  # as a positive always is
+            step = level_of(as_integers(score))
+            step = step_of(group * width + step) if grouped else step
+            tied = scores.take(step) == score  # as a positive always is
             step *= 3
             step += tied
             step += hit & tied
-            return np.asarray(pulls[step])
+            return np.asarray(pulls.take(step))
 
         return at

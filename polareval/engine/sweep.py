@@ -91,10 +91,17 @@ def _columns(view: View, pairs: Pairs, *, numbered: bool) -> pl.LazyFrame:
 def _from_rows(view: View, plan: pl.LazyFrame) -> list[Side]:
     keys, groups = list(view.keys), view.group_count
 
+    def together(rows: pl.DataFrame) -> Runs:
+        runs = rows[keys[0]].rle().struct.unnest()
+        numbers = view.numbered(runs["value"].alias(keys[0]).to_frame())["g"]
+        return Runs(rows.drop(keys), numbers.to_numpy(), runs["len"].to_numpy().astype(int))
+
     def split(batch: pl.DataFrame) -> list[Runs]:
         sides = [batch.lazy().filter(_on_side(batch.columns, hit)).drop("hit") for hit in (True, False)]
         if not keys:
             return [Runs.whole(side.collect(engine="in-memory")) for side in sides]
+        if len(keys) == 1 and batch[keys[0]].flags["SORTED_ASC"]:  # each group's rows are together already
+            return [together(side.collect(engine="in-memory")) for side in sides]
         found = []
         for side in sides:
             lists = side.group_by(keys).agg(pl.all()).collect(engine="in-memory")

@@ -209,3 +209,13 @@ def test_a_thousand_classes():
     }
     assert tables.values(ev, list(expected)) == approx(expected)
     assert ev.confusion().height == 10**6
+
+
+@pytest.mark.parametrize(
+    "shape", [np.exp, np.sinh, lambda x: 1 + x / 1e12, lambda x: np.append(x, [np.inf, -np.inf, -0.0])]
+)
+def test_the_quick_search_agrees_with_numpys(shape):
+    values = shape(np.random.default_rng(0).normal(size=30_000) * 3)
+    levels = np.unique(np.append(values[-10_000:], np.median(values) * 0))
+    found = sides.finder(sides.as_integers(levels))(sides.as_integers(values))
+    assert (found == levels.searchsorted(values)).all()

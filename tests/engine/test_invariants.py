@@ -132,6 +132,13 @@ def test_the_sizes_of_batches_blocks_and_stretches_never_matter(make, roles, wei
         assert_same(both(), whole)
 
 
+@few
+@given(tables.seeds)
+def test_rows_that_are_sorted_by_group_give_the_same(seed):
+    frame = tables.binary(seed).with_columns(pl.col("g").replace("z", None))
+    assert_same(results(frame.sort("g"), {"score": "s"}, weight="w"), results(frame, {"score": "s"}, weight="w"))
+
+
 def test_the_same_input_gives_the_same_digits():
     frame = tables.binary(1, 200_000)
     first, second = (results(frame, {"score": "s"}, list(REGISTRY), weight="w") for _ in range(2))
