@@ -36,7 +36,7 @@ def duration(seconds):
 
 
 def line(work, rows, ours, peer, theirs, aim, *memory):
-    ratio = theirs / ours
+    ratio = float(theirs / ours)
     verdict = (
         ""
         if not aim

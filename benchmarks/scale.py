@@ -1,4 +1,4 @@
-"""Rows per second and peak memory beyond what fits comfortably in memory. Needs about 3 GB of disk.
+"""Rows per second and peak memory beyond what fits comfortably in memory. Needs about 8 GB of disk.
 
 python -m benchmarks.scale [ROWS ...]
 """
@@ -50,6 +50,10 @@ def measure(folder, rows, shape):
     truth, found = (json.loads(result[2])[0] for result in (exact, rough))
     bound = float(re.search(r"within (\S+)", found["note"])[1])
     yield line("AUC, exact", exact)
+    with tempfile.TemporaryDirectory() as spill:
+        budget = {"POLARS_OOC_MEMORY_BUDGET_MB": "500", "POLARS_OOC_SPILL_DIR": spill}
+        spilt = run(POLAREVAL, "metrics", *roles, "--metric=roc_auc", "--format=json", **budget)
+    yield line("AUC, exact, spilling at 500 MB", spilt, f"{abs(json.loads(spilt[2])[0]['value'] - truth['value']):g}")
     yield line("AUC, on the grid", rough, f"{abs(found['value'] - truth['value']):.0e} (bound {bound:.1e})")
     yield line("F1 in 50 groups, exact", run(POLAREVAL, "metrics", *roles, "--metric=f1", "--by=g"))
     yield line(

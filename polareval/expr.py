@@ -12,8 +12,10 @@ import polars as pl
 
 from polareval.analysis.results import wide_form
 from polareval.engine import registry
-from polareval.engine.metric import AnyMetric, Metric
+from polareval.engine.measure import measure
+from polareval.engine.metric import AnyMetric, Metric, ScoreMetric
 from polareval.engine.native import native
+from polareval.engine.view import NumberedView
 from polareval.errors import PolarevalError
 from polareval.inputs.checks import check
 from polareval.inputs.roles import Column, Roles
@@ -93,6 +95,10 @@ def _through_the_engine(
             missing=missing,
         )
         table = check(pl.DataFrame([group, *columns]), roles, FileOptions())
-        found = wide_form(table, wanted, "group" if len(lengths) > 1 else None)
-        values[found["group"].to_numpy() if len(lengths) > 1 else 0] = found[wanted.name].to_numpy().squeeze()
+        if isinstance(wanted, ScoreMetric) and wanted.per_class and len(lengths) > 1:
+            view = NumberedView(table, table.models[0], table.rows.column("group"), len(lengths))
+            values = measure(view, [wanted], None)[0].value
+        else:
+            found = wide_form(table, wanted, "group" if len(lengths) > 1 else None)
+            values[found["group"].to_numpy() if len(lengths) > 1 else 0] = found[wanted.name].to_numpy().squeeze()
     return pl.Series(values, nan_to_null=True)

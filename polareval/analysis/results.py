@@ -147,16 +147,20 @@ def scored(table: Table, purpose: str, *, probabilities: bool = False) -> Table:
 
 
 def _curve_of(view: View, code: int) -> pl.DataFrame:
-    def block(cuts: Cuts) -> pl.DataFrame:
-        thresholds = np.where(np.isnan(cuts.thresholds), np.inf, cuts.thresholds).astype(float, copy=False)
-        columns = {"threshold": thresholds, **dict(zip(CELLS, cuts.tables.cells, strict=True))}
-        columns |= _rates(cuts.tables, _RATES) | ({"g": cuts.groups} if view.keys else {})
-        return pl.DataFrame([series(name, values[::-1]) for name, values in columns.items()])
+    sweep, names = sweep_of(view, code), ("threshold", *CELLS, *_RATES)
+    store = np.empty((len(names), sweep.size))  # one large allocation is far quicker to fill than many small
 
-    # A literal takes no memory, however long the curve.
-    return stacked(over_curve(sweep_of(view, code), block)[::-1]).select(
-        pl.lit(view.table.classes[code]).alias("class"), pl.all()
-    )
+    def block(cuts: Cuts) -> pl.DataFrame:
+        columns = store[:, cuts.offset : cuts.offset + len(cuts.thresholds)]
+        thresholds = np.where(np.isnan(cuts.thresholds), np.inf, cuts.thresholds)
+        for column, values in zip(
+            columns, (thresholds, *cuts.tables.cells, *_rates(cuts.tables, _RATES).values()), strict=True
+        ):
+            column[:] = values[::-1]
+        return pl.DataFrame([*map(series, names, columns), *([series("g", cuts.groups[::-1])] if view.keys else [])])
+
+    whole = stacked(over_curve(sweep, block)[::-1])
+    return whole.select(pl.lit(view.table.classes[code]).alias("class"), pl.all())  # a literal takes no memory
 
 
 def _rates(tables: TwoByTwo, names: Sequence[str]) -> dict[str, Array]:

@@ -1,7 +1,7 @@
 """Confusion counts at the thresholds of a sweep."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import numpy as np
@@ -21,6 +21,7 @@ class Cuts:
     thresholds: Array  # NaN for the cut above every score
     starts: Array
     tables: TwoByTwo
+    offset: int = 0  # the rows of the sweep before this block
 
     @property
     def groups(self) -> Array:
@@ -50,7 +51,8 @@ def over_curve(sweep: Sweep, work: Callable[[Cuts], R]) -> list[R]:
         new &= hit | ~np.isnan(scores)  # of a group's two end marks, one is enough
         kept = np.flatnonzero(new)
         passed = (hit.cumsum() - hit)[kept] + first
-        return work(_cuts(sweep, scores[kept], kept.searchsorted(starts - low), passed, kept + low - passed))
+        cuts = _cuts(sweep, scores[kept], kept.searchsorted(starts - low), passed, kept + low - passed)
+        return work(replace(cuts, offset=begin))
 
     return in_parallel(block, range(0, max(sweep.size, 1), BLOCK), sweep.size)
 

@@ -17,18 +17,20 @@ from polareval.engine.sides import BLOCK, LONG, Side, as_integers, blocks, in_pa
 class Runs:
     """Rows with each group's together. The columns are the score, then any weight, then any square."""
 
-    rows: pl.DataFrame
+    columns: Sequence[Array]
     groups: Array
+    begins: Array
     lengths: Array
 
     @classmethod
     def whole(cls, rows: pl.DataFrame) -> "Runs":
-        return cls(rows, np.zeros(1, int), np.array([rows.height]))
+        return cls([column.to_numpy() for column in rows], np.zeros(1, int), np.zeros(1, int), np.array([rows.height]))
 
     @classmethod
-    def by_number(cls, rows: pl.DataFrame) -> "Runs":
-        """From rows that are sorted by a column `g`."""
-        return cls(rows.drop("g"), *np.unique(rows["g"].to_numpy(), return_counts=True))
+    def by_number(cls, rows: pl.DataFrame, groups: pl.Series) -> "Runs":
+        """From rows whose group numbers ascend."""
+        lengths, numbers = (column.to_numpy().astype(int) for column in groups.rle().struct.unnest())
+        return cls([column.to_numpy() for column in rows], numbers, lengths.cumsum() - lengths, lengths)
 
 
 def laid_out(pieces: Iterable[Runs], lengths: Array, folder: str | None = None) -> Side:
@@ -37,23 +39,29 @@ def laid_out(pieces: Iterable[Runs], lengths: Array, folder: str | None = None) 
     arrays: list[Array] = []
     filled = starts[:-1].copy()
     for piece in pieces:
-        columns = [column.to_numpy() for column in piece.rows]
         if not arrays:
-            arrays = [_allocated(starts[-1], kind, folder) for kind in [columns[0].dtype, float, float][: len(columns)]]
-        begins, ends = filled[piece.groups], piece.lengths.cumsum()
+            kinds = [piece.columns[0].dtype, float, float][: len(piece.columns)]
+            arrays = [_allocated(starts[-1], kind, folder) for kind in kinds]
+        targets = filled[piece.groups]
         filled[piece.groups] += piece.lengths
-        if len(begins) * 1000 < piece.rows.height or len(begins) == 1:  # long runs are quicker copied one by one
-            for begin, (low, high) in zip(begins.tolist(), pairwise([0, *ends.tolist()]), strict=True):
-                for array, column in zip(arrays, columns, strict=True):
-                    array[begin : begin + high - low] = column[low:high]
+        moves: Iterable[tuple[Array | slice, Array | slice]]
+        if piece.lengths.sum() > 200 * len(targets) or len(targets) == 1:  # long runs are quicker copied one by one
+            runs = zip(targets.tolist(), piece.begins.tolist(), piece.lengths.tolist(), strict=True)
+            moves = ((slice(to, to + length), slice(begin, begin + length)) for to, begin, length in runs)
         else:
-            places = np.repeat(begins - (ends - piece.lengths), piece.lengths) + np.arange(piece.rows.height)
-            for array, column in zip(arrays, columns, strict=True):
-                array[places] = column
+            sources = _ranges(piece.begins, piece.lengths)
+            moves = [(sources + np.repeat(targets - piece.begins, piece.lengths), sources)]
+        for target, source in moves:
+            for array, column in zip(arrays, piece.columns, strict=True):
+                array[target] = column[source]
     scores, *sums = arrays
     for array in arrays:
         array[starts[1:] - 1] = np.nan if array is scores else 0
     return Side(scores, starts, sums[0] if sums else None, sums[-1] if sums else None)
+
+
+def _ranges(begins: Array, lengths: Array) -> Array:
+    return np.asarray(np.repeat(begins + lengths - lengths.cumsum(), lengths) + np.arange(lengths.sum()))
 
 
 def sorted_sides(sides: Sequence[Side], weighted: bool, *, ordered: bool, folder: str | None) -> list[Side]:
@@ -125,5 +133,5 @@ def _sort_by_bits(scores: Array, others: Sequence[Array]) -> None:
     # Scores that differ only in the bits given up may still be out of order among themselves.
     shared = np.unique(keys[np.flatnonzero(scores[:-1] > scores[1:])] & ~number)
     begins, ends = keys.searchsorted(shared), keys.searchsorted(shared | number, "right")
-    places = np.repeat(ends - (ends - begins).cumsum(), ends - begins) + np.arange((ends - begins).sum())
+    places = _ranges(begins, ends - begins)
     _rearrange((scores, *others), places, places[scores[places].argsort()])

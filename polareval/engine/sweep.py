@@ -10,7 +10,7 @@ import polars as pl
 
 from polareval.engine import grid
 from polareval.engine.intervals import Array, quiet
-from polareval.engine.sides import Side, blocks
+from polareval.engine.sides import Side, blocks, in_parallel
 from polareval.engine.sorting import Runs, laid_out, sorted_sides
 from polareval.engine.view import GROUP, View
 from polareval.inputs.rows import merge
@@ -18,6 +18,7 @@ from polareval.inputs.survey import chosen
 
 # Columns of a score and of whether the row is positive for it. Several are pooled, as in a micro average.
 Pairs: TypeAlias = Sequence[tuple[pl.Expr, pl.Expr]]
+_VALUES = ("score", "weight", "square")
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,50 +69,47 @@ def sweep_over(view: View, pairs: Pairs) -> Sweep:
     if view.table.approximate:
         sides, error = _from_grid(view, pairs)
     elif folder:
-        sides = [_through_disk(view, _columns(view, pairs, numbered=True), hit, folder) for hit in (True, False)]
+        sides = [_through_disk(view, view.numbering()(_columns(view, pairs)), hit, folder) for hit in (True, False)]
     else:
-        sides = _from_rows(view, _columns(view, pairs, numbered=False))
+        sides = _from_rows(view, _columns(view, pairs))
     sides = sorted_sides(sides, weighted, ordered=bool(view.table.approximate or folder), folder=folder)
     return Sweep(sides[0], sides[1], weighted, error)
 
 
-def _columns(view: View, pairs: Pairs, *, numbered: bool) -> pl.LazyFrame:
-    """The rows that count, as their keys or group number, `hit`, `score`, and any weights and squares."""
+def _columns(view: View, pairs: Pairs) -> pl.LazyFrame:
+    """The rows that count, as their keys, `hit`, `score`, and any `weight` and `square`."""
     frame, weight = chosen(view.table.rows.lazy, view.model.keep, view.keys), view.factor()
-    if view.weight_needs_group or numbered:
+    if view.weight_needs_group:
         frame = view.numbering()(frame)
-    keys = {"g": GROUP} if numbered else {name: pl.col(f"__{name}") for name in view.keys}
+    keys = [f"__{name}" for name in view.keys]
     amounts = {} if weight is None else {"weight": weight.cast(pl.Float64)}
     if weight is not None and view.weight is not None and view.count is not None:
         amounts["square"] = weight * view.weight
-    plans = [frame.select(**keys, hit=hit, score=score, **amounts) for score, hit in pairs]
-    return pl.concat(plans, how="vertical_relaxed") if plans[1:] else plans[0]
+    plans = [frame.select(*keys, hit=hit, score=score, **amounts) for score, hit in pairs]
+    plan = pl.concat(plans, how="vertical_relaxed") if plans[1:] else plans[0]
+    return plan.filter(pl.col("weight") > 0) if amounts else plan
 
 
 def _from_rows(view: View, plan: pl.LazyFrame) -> list[Side]:
-    keys, groups = list(view.keys), view.group_count
-
-    def together(rows: pl.DataFrame) -> Runs:
-        runs = rows[keys[0]].rle().struct.unnest()
-        numbers = view.numbered(runs["value"].alias(keys[0]).to_frame())["g"]
-        return Runs(rows.drop(keys), numbers.to_numpy(), runs["len"].to_numpy().astype(int))
+    rows, groups, number = view.table.rows, view.group_count, view.numbering()
 
     def split(batch: pl.DataFrame) -> list[Runs]:
-        sides = [batch.lazy().filter(_on_side(batch.columns, hit)).drop("hit") for hit in (True, False)]
-        if not keys:
-            return [Runs.whole(side.collect(engine="in-memory")) for side in sides]
-        if len(keys) == 1 and batch[keys[0]].flags["SORTED_ASC"]:  # each group's rows are together already
-            return [together(side.collect(engine="in-memory")) for side in sides]
-        found = []
-        for side in sides:
-            lists = side.group_by(keys).agg(pl.all()).collect(engine="in-memory")
-            numbers = view.numbered(lists.select(keys))["g"].to_numpy()
-            columns = [column.explode() for column in lists.drop(keys)]
-            found.append(Runs(pl.DataFrame(columns), numbers, lists["score"].list.len().to_numpy().astype(int)))
-        return found
+        hit, values = batch["hit"], pl.DataFrame([batch[name] for name in _VALUES if name in batch.columns])
+        if not view.keys:
+            return [Runs.whole(values.filter(side)) for side in (hit, ~hit)]
+        group = number(batch.lazy()).select(GROUP).collect(engine="in-memory").to_series()
+        if group.is_sorted():
+            return [Runs.by_number(values.filter(side), group.filter(side)) for side in (hit, ~hit)]
+        # NumPy orders 16-bit integers in one pass, twice as fast as Polars gathers groups.
+        slots = group.to_numpy().astype(np.uint16 if groups < 2**15 else np.int64) * 2 + hit.to_numpy()
+        order = slots.argsort(kind="stable" if groups < 2**15 else "quicksort")
+        sizes = np.bincount(slots, minlength=2 * groups)
+        columns, begins = [column.to_numpy().take(order) for column in values], sizes.cumsum() - sizes
+        filled = [np.flatnonzero(sizes[side::2]) for side in (0, 1)]
+        return [Runs(columns, filled[s], begins[s::2][filled[s]], sizes[s::2][filled[s]]) for s in (1, 0)]
 
-    # Slices keep the copies that Polars makes small.
-    pieces = list(map(split, view.table.rows.batches(plan)))
+    batches = rows.batches(plan)  # in slices, which keep the copies small
+    pieces = in_parallel(split, batches, view.model.rows) if rows.held and view.keys else list(map(split, batches))
     sides = []
     for _ in range(2):
         runs = [piece.pop(0) for piece in pieces]
@@ -122,16 +120,11 @@ def _from_rows(view: View, plan: pl.LazyFrame) -> list[Side]:
 
 def _through_disk(view: View, plan: pl.LazyFrame, hit: bool, folder: str) -> Side:
     """Let Polars sort, spilling as it must, and keep the result in files that the system pages in."""
-    rows = view.table.rows
-    plan = plan.filter(_on_side(plan.collect_schema().names(), hit)).drop("hit")
+    rows, values = view.table.rows, [name for name in _VALUES if name in plan.collect_schema()]
+    plan = plan.filter(pl.col("hit") == hit).select(*values, g=GROUP)
     lengths = view.dense(rows.collect(plan.group_by("g").len()), "len").astype(int)
-    ordered = plan.sort(["g", "score"] if view.keys else "score")
-    return laid_out(map(Runs.by_number, rows.batches(ordered)), lengths, folder)
-
-
-def _on_side(columns: Sequence[str], hit: bool) -> pl.Expr:
-    side = pl.col("hit") if hit else ~pl.col("hit")
-    return side & (pl.col("weight") > 0) if "weight" in columns else side
+    batches = rows.batches(plan.sort(["g", "score"] if view.keys else "score"))
+    return laid_out((Runs.by_number(batch.drop("g"), batch["g"]) for batch in batches), lengths, folder)
 
 
 @quiet
@@ -143,7 +136,7 @@ def _from_grid(view: View, pairs: Pairs) -> tuple[list[Side], Array]:
         # A cell stands at its lowest score, so each threshold is an observed one with exact counts.
         filled = cells.filter(weight > 0).select("g", "min_score", *(prefix + name for name in amounts))
         lengths = np.bincount(filled["g"].to_numpy(), minlength=view.group_count)
-        sides.append(laid_out([Runs.by_number(filled)], lengths))
+        sides.append(laid_out([Runs.by_number(filled.drop("g"), filled["g"])], lengths))
     # A positive and a negative in one cell count half, and would count between 0 and 1 if told apart.
     mixed = pl.col("min_score") < pl.col("max_score")
     sums = cells.select("g", hits=hits, misses=misses, doubtful=hits * misses * mixed)

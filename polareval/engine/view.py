@@ -79,6 +79,11 @@ class View:
         """The step that gives rows their `GROUP`."""
         if not self.keys:
             return lambda frame: frame.with_columns(__g=pl.lit(0, pl.Int64))
+        first, *others = self.groups
+        if not others and first.dtype.is_integer() and first.count() == len(first) > 0 and first[-1] < 2**63:
+            lowest = first[0]
+            if first[-1] - lowest == len(first) - 1:  # folds and levels run without gaps, and need no join
+                return lambda frame: frame.with_columns(__g=pl.col("__key0").cast(pl.Int64) - lowest)
         numbers = self.groups.select(pl.all().name.prefix("__"), __g=pl.int_range(pl.len()))
         on = numbers.columns[:-1]
         return lambda frame: frame.join(numbers.lazy(), on=on, nulls_equal=True, maintain_order="left")
@@ -135,6 +140,21 @@ class View:
     def dense(self, found: pl.DataFrame, column: str) -> Array:
         """A column of `totals`, added up for each group."""
         return np.bincount(found["g"].to_numpy(), found[column].cast(pl.Float64).to_numpy(), self.group_count)
+
+
+class NumberedView(View):
+    """For ranking metrics where the one key is itself the group's number, so no pass is needed to list groups."""
+
+    def __init__(self, table: Table, model: Model, key: pl.Expr, groups: int) -> None:
+        super().__init__(table, model, [key])
+        self._groups = groups
+
+    @property
+    def group_count(self) -> int:
+        return self._groups
+
+    def numbering(self) -> Callable[[pl.LazyFrame], pl.LazyFrame]:
+        return lambda frame: frame.with_columns(__g="__key0")
 
 
 def view_of(table: Table, model: Model, keys: Sequence[pl.Expr] = (), name: tuple[Hashable, ...] | None = ()) -> View:

@@ -15,7 +15,7 @@ Query: TypeAlias = Callable[[pl.LazyFrame], pl.LazyFrame]
 # Streamed sums of floats differ in their last digit from run to run. Up to this many rows we sum in a
 # fixed order instead, which takes about four times as long.
 _FEW_ROWS = 500_000
-_BATCH_ROWS = 1 << 20
+_BATCH_ROWS = 1 << 19
 
 
 def merged(column: str) -> str:
@@ -87,7 +87,7 @@ class Rows:
             return plan.collect(engine="streaming" if stream or not self.held else "in-memory")
 
     def batches(self, plan: pl.LazyFrame) -> Iterator[pl.DataFrame]:
-        """The result in slices of about a million rows, of which there is at least one."""
+        """The result in slices of about half a million rows, of which there is at least one."""
         if self.held:
             whole = self.collect(plan)
             yield from whole.iter_slices(_BATCH_ROWS) if whole.height else [whole]
