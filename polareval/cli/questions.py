@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from polareval.engine.registry import Name
     from polareval.evaluation import Evaluation
 
+log = logging.getLogger(__name__)
+
 Texts = tuple[str, ...]
 
 _DATA = "DATA is a CSV, Parquet, Arrow, JSON or Excel file, a folder, a glob, or - for standard input."
@@ -46,7 +48,8 @@ def _evaluated(data: Texts, roles: dict[str, Any], by: Texts = ()) -> "Evaluatio
     evaluation = evaluate(list(data) if data[1:] else data[0], **roles)
     for model, rows in evaluation.dropped.items():
         if rows:
-            logging.getLogger(__name__).warning(f'Rows left out for "{model}", for a missing value: {rows:,}.')
+            log.warning(f'Rows left out for "{model}", for a missing value: {rows:,}.')
+    log.info("Computing the results")
     return evaluation
 
 

@@ -1,7 +1,8 @@
 """The rows of a table, and the one way to reduce them: a query whose results add up."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import reduce
 from typing import TypeAlias
 
 import polars as pl
@@ -23,11 +24,15 @@ def merged(column: str) -> str:
     return column[:3] if column.startswith(("min_", "max_")) else "sum"
 
 
-def merge(parts: Sequence[pl.DataFrame], keys: Sequence[str]) -> pl.DataFrame:
-    """The result for all rows, from the results for any split of them."""
-    whole = pl.concat(parts)
-    sums = [getattr(pl.col(name), merged(name))() for name in whole.columns if name not in keys]
-    return whole.group_by(keys, maintain_order=True).agg(sums) if keys else whole.select(sums)
+def merge(parts: Iterable[pl.DataFrame], keys: Sequence[str]) -> pl.DataFrame:
+    """The result for all rows, from the results for any split of them, of which only two are held at a time."""
+
+    def both(first: pl.DataFrame, second: pl.DataFrame) -> pl.DataFrame:
+        whole = pl.concat([first, second])
+        sums = [getattr(pl.col(name), merged(name))() for name in whole.columns if name not in keys]
+        return whole.group_by(keys).agg(sums) if keys else whole.select(sums)
+
+    return reduce(both, parts)
 
 
 def with_derived(frame: pl.LazyFrame, derived: Sequence[Mapping[str, pl.Expr]]) -> pl.LazyFrame:
@@ -45,7 +50,7 @@ class Rows:
         self.source, self.kinds, self.held = source, dict(kinds), hold
         self.derived: list[dict[str, pl.Expr]] = []
         self.height: int | None = None
-        self._read = pl.DataFrame()
+        self._read, self._renamed = pl.DataFrame(), dict[str, pl.Expr]()
         self._open()
 
     @property
@@ -53,8 +58,13 @@ class Rows:
         return self.height is not None and self.height <= _FEW_ROWS
 
     def column(self, column: Column) -> pl.Expr:
-        """A user's column, by position: `pl.col` would take a name such as `^a.*$` for a pattern."""
-        return pl.nth(list(self.kinds).index(column)) if isinstance(column, str) else column
+        if not isinstance(column, str):
+            return column
+        if column != "*" and not column.startswith("^"):
+            return pl.col(column)
+        if column not in self._renamed:  # `pl.col` would take such a name for a pattern
+            (self._renamed[column],) = self.derive([pl.nth(list(self.kinds).index(column))])
+        return self._renamed[column]
 
     def dtype(self, column: pl.Expr) -> pl.DataType:
         with explained():
@@ -78,23 +88,27 @@ class Rows:
         self._set(self.lazy.with_columns(**new))
         return [pl.col(name) for name in new]
 
-    def add_up(self, query: Query, keys: Sequence[str] = ()) -> pl.DataFrame:
-        """Run an aggregation whose parts merge (see `merged`) on `keys`, so it may run on any split."""
-        return self.collect(query(self.lazy), stream=not self.few)
+    def add_up(self, prepare: Query, aggregate: Query, keys: Sequence[str]) -> pl.DataFrame:
+        """Aggregate the prepared rows. Results for any split of them must merge on `keys`; see `merged`."""
+        if self.held or not keys:
+            return self.collect(aggregate(prepare(self.lazy)), stream=not self.few)
+        # Left to itself, a streaming group-by on very many keys keeps part of every row until the end.
+        batches = self.batches(prepare(self.lazy), 8 * _BATCH_ROWS)
+        return merge((self.collect(aggregate(batch.lazy())) for batch in batches), keys)
 
     def collect(self, plan: pl.LazyFrame, *, stream: bool = False) -> pl.DataFrame:
         with explained():
             return plan.collect(engine="streaming" if stream or not self.held else "in-memory")
 
-    def batches(self, plan: pl.LazyFrame) -> Iterator[pl.DataFrame]:
-        """The result in slices of about half a million rows, of which there is at least one."""
+    def batches(self, plan: pl.LazyFrame, size: int = 0) -> Iterator[pl.DataFrame]:
+        """The result in slices, of which there is at least one."""
         if self.held:
             whole = self.collect(plan)
-            yield from whole.iter_slices(_BATCH_ROWS) if whole.height else [whole]
+            yield from whole.iter_slices(size or _BATCH_ROWS) if whole.height else [whole]
             return
         with explained():
             yield plan.collect_schema().to_frame()
-            yield from plan.collect_batches(chunk_size=_BATCH_ROWS)
+            yield from plan.collect_batches(chunk_size=size or _BATCH_ROWS)
 
     def _open(self) -> None:
         assert self.source is not None

@@ -1,6 +1,7 @@
 """Rows that stay in Spark: executors run our Polars query on their batches, and Spark adds the results."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import polars as pl
@@ -15,7 +16,7 @@ from polareval.inputs.roles import Column
 from polareval.inputs.rows import Query, Rows, explained, merge, merged, with_derived
 from polareval.inputs.sources import Kind, open_source
 
-_BATCH_ROWS = 500_000
+_BATCH_ROWS = 2_000_000
 # No tally that is meant for a reader is this long, so more means that a key holds ids.
 _MOST_CELLS = 20_000_000
 
@@ -39,7 +40,10 @@ class SparkRows(Rows):
     def need(self, kinds: Mapping[str, Kind], *, hold: bool = False) -> None:
         super().need(kinds)
 
-    def add_up(self, query: Query, keys: Sequence[str] = ()) -> pl.DataFrame:
+    def add_up(self, prepare: Query, aggregate: Query, keys: Sequence[str]) -> pl.DataFrame:
+        def query(frame: pl.LazyFrame) -> pl.LazyFrame:
+            return aggregate(prepare(frame))
+
         with explained():
             schema = query(self.lazy).collect_schema()
         wire = pl.Schema({name: _for_spark(dtype) for name, dtype in schema.items()})
@@ -103,13 +107,10 @@ def _task(
     shape: Any,
 ) -> Callable[[Any], Iterator[Any]]:
     def tally(batches: Any) -> Iterator[Any]:
-        total = None
-        for batch in _larger(batches):
-            with explained():
-                part = query(typed(batch)).collect().cast(wire)
-            total = part if total is None else merge([total, part], keys)
-        if total is not None:
-            yield from total.to_arrow(compat_level=pl.CompatLevel.oldest()).cast(shape).to_batches()
+        with explained():
+            parts = (query(typed(batch)).collect().cast(wire) for batch in _larger(batches))
+            total = merge(chain([wire.to_frame()], parts), keys)
+        yield from total.to_arrow(compat_level=pl.CompatLevel.oldest()).cast(shape).to_batches()
 
     return tally
 

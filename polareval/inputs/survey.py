@@ -22,14 +22,17 @@ def totals(
     # Even the in-memory engine streams a plain group-by. One aggregate that it cannot split prevents that.
     in_order = {"__": pl.col(next(iter(names))).head(0).len()} if keys and rows.few else {}
 
-    def query(frame: pl.LazyFrame) -> pl.LazyFrame:
+    used = list(dict.fromkeys([*names, *(name for total in sums.values() for name in total.meta.root_names())]))
+
+    def prepare(frame: pl.LazyFrame) -> pl.LazyFrame:
         frame = chosen(frame, where, keys)
         frame = then(frame) if then else frame
-        if not keys:
-            return frame.select(**sums)
-        return frame.group_by(*names).agg(**sums, **in_order).rename(names)
+        return frame.select(used) if keys else frame
 
-    found = rows.add_up(query, list(keys))
+    def aggregate(frame: pl.LazyFrame) -> pl.LazyFrame:
+        return frame.group_by(*names).agg(**sums, **in_order).rename(names) if keys else frame.select(**sums)
+
+    found = rows.add_up(prepare, aggregate, list(keys))
     return found.drop(in_order) if in_order else found
 
 

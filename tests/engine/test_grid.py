@@ -71,9 +71,9 @@ def test_any_split_of_the_rows_merges_to_the_same_results(seed, cuts):
         ev = pe.evaluate(tables.binary(seed), label="y", score=["s", "t"], weight="w", count="k", approximate=True)
         return ev.metrics(list(REGISTRY), by="g"), ev.curve(), ev.compare(["roc_auc", "f1", "brier"])
 
-    def in_parts(rows, query, keys=()):
-        parts = pairwise([0, *sorted(cuts), 120])
-        return merge([query(rows.lazy.slice(start, end - start)).collect() for start, end in parts], keys)
+    def in_parts(rows, prepare, aggregate, keys):
+        parts = (rows.lazy.slice(start, end - start) for start, end in pairwise([0, *sorted(cuts), 120]))
+        return merge([aggregate(prepare(part)).collect() for part in parts], keys)
 
     whole = results()
     with pytest.MonkeyPatch.context() as patch:
@@ -108,6 +108,7 @@ def test_a_streamed_file_gives_what_a_held_one_gives(tmp_path, monkeypatch, spil
 
     held, *expected = results()
     monkeypatch.setattr(sources, "LARGE_ROWS", 10)
+    monkeypatch.setattr("polareval.inputs.rows._BATCH_ROWS", 150)
     if spill:
         monkeypatch.setenv("POLARS_OOC_SPILL_DIR", str(tmp_path))
     streamed_is_held, *found = results()
