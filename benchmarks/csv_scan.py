@@ -1,4 +1,4 @@
-"""Time the checked reading of a clean, synthetic CSV against Polars' own scan of the same columns.
+"""Time `evaluate` on a clean, synthetic CSV against Polars' own scan of the same columns.
 
 Run as `python benchmarks/csv_scan.py [ROWS]`.
 """
@@ -12,13 +12,13 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from polareval.inputs.sources import Kind, open_source
+import polareval as pe
 
 ROUNDS = 11
-CASES: dict[str, dict[str, Kind]] = {
-    "label, score": {"label": "label", "score": "number"},
-    "label, score, segment": {"label": "label", "score": "number", "region": "key"},
-    "label, score, segment, day": {"label": "label", "score": "number", "region": "key", "day": "time"},
+CASES = {
+    "label, score": {},
+    "label, score, segment": {"segments": "region"},
+    "label, score, segment, day": {"segments": "region", "time": "day"},
 }
 
 
@@ -43,12 +43,14 @@ def seconds(work: Callable[[], object]) -> tuple[float, float]:
     return time.perf_counter() - wall, time.process_time() - cpu
 
 
-def race(path: Path, kinds: dict[str, Kind]) -> str:
+def race(path: Path, roles: dict[str, str]) -> str:
     """The best times of Polars and of polareval, which take turns, as the cells of a table."""
     rounds = [
         (
-            seconds(lambda: pl.scan_csv(path, try_parse_dates=True).select(list(kinds)).collect()),
-            seconds(lambda: open_source(path, list(kinds)).read(kinds)),
+            seconds(
+                lambda: pl.scan_csv(path, try_parse_dates=True).select("label", "score", *roles.values()).collect()
+            ),
+            seconds(lambda: pe.evaluate(path, label="label", score="score", **roles)),
         )
         for _ in range(ROUNDS)
     ]
@@ -62,8 +64,8 @@ def main(rows: int = 10_000_000) -> None:
         write(path, rows)
         print(f"{rows:,} rows, {path.stat().st_size / 1e6:.0f} MB; wall / CPU seconds, best of {ROUNDS}\n")
         print("| Columns | Polars | polareval | Ratio |\n|---|---|---|---|")
-        for name, kinds in CASES.items():
-            print(f"| {name} | {race(path, kinds)} |")
+        for name, roles in CASES.items():
+            print(f"| {name} | {race(path, roles)} |")
 
 
 if __name__ == "__main__":
