@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from polareval.engine import bare_sort
 from polareval.engine.intervals import Array
 from polareval.engine.sides import BLOCK, LONG, Side, as_integers, blocks, in_parallel
 
@@ -101,7 +102,7 @@ def _sort(scores: Array, others: Sequence[Array]) -> None:
     if len(scores) > LONG and _ascends(scores[:: len(scores) // 100]) and _ascends(scores):
         return
     if not others:  # sorting bare values takes a quarter of the time of finding their order
-        scores.sort()
+        bare_sort.sort(scores)
     elif len(scores) <= LONG:
         _rearrange((scores, *others), slice(None), scores.argsort())
     else:
@@ -127,7 +128,7 @@ def _sort_by_bits(scores: Array, others: Sequence[Array]) -> None:
         in_parallel(lambda span: given.take(keys[span] & number, out=column[span], mode="clip"), spans, len(keys))
 
     in_parallel(encode, spans, len(keys))
-    keys.sort()
+    bare_sort.sort(keys)
     for column in (scores, *others):
         reorder(column)
     # Scores that differ only in the bits given up may still be out of order among themselves.
