@@ -96,7 +96,7 @@ def effective_size(hits: Array, out_of: Array, hit_squares: Array, squares: Arra
 @quiet
 def log_ratio(top: Bounds, bottom: Bounds, z: float) -> Bounds:
     """The log method (Katz 1978) for a ratio of two (share, size); an empty cell adds a half to each."""
-    empty = (top[0] == 0) | (bottom[0] == 0) | ((top[0] == 1) & (bottom[0] == 1))
+    empty = np.isin(top[0], (0, 1)) | np.isin(bottom[0], (0, 1))
     extra = np.where(empty, 0.5, 0.0)
     (a, first), (b, second) = ((share * size + extra, size + 2 * extra) for share, size in (top, bottom))
     ratio = (a / first) / (b / second)

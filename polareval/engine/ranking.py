@@ -151,9 +151,15 @@ def _averaged(metric: ScoreMetric, view: View, z: float | None) -> Estimate:
     value, influence, error = linearised(metric, view)
     tally, bounds = view.tally, None
     labelled = tally.support > 0
-    enough = tally.by_group(tally.rows) > labelled.sum(axis=1)
+    lone = labelled & (unbiased(tally.class_sizes) == 0)
     if z is not None:
         variance, _ = variance_of(view, influence, within_class=fixes_class_sizes(metric))
+        if metric.average in (
+            "macro",
+            "ovo",
+        ):  # a class of one row shows no spread, so it is given the most it can have
+            variance += value * (1 - value) * lone.sum(axis=1) / labelled.sum(axis=1) ** 2
+        enough = (labelled & ~lone).sum(axis=1) >= (1 if metric.average == "micro" else 2)
         bounds = _bounds(metric, value, variance, tally.sizes - tally.class_sizes.max(axis=1, initial=0), z, enough)
     estimate = _finished(metric, value, bounds, error)
     if metric.average in ("macro", "ovo"):

@@ -44,6 +44,11 @@ def test_likelihood_ratios_take_the_log_method():
     assert bounds(counted(55, 25, 5, 15), "lr_positive") == approx(expected)
 
 
+def test_a_recall_of_one_is_not_taken_as_certain_in_a_likelihood_ratio():
+    ratio, spread = (3.5 / 4) / (20.5 / 101), np.sqrt(1 / 3.5 - 1 / 4 + 1 / 20.5 - 1 / 101)
+    assert bounds(counted(3, 20, 0, 80), "lr_positive") == approx(ratio * np.exp(Z * spread * np.array([-1, 1])))
+
+
 def test_an_infinite_ratio_has_a_finite_lower_bound():
     lower, upper = bounds(counted(5, 0, 15, 80), "lr_positive")
     assert 1 < lower < upper == np.inf
@@ -108,6 +113,17 @@ def test_aucs_are_compared_by_paired_delong(seed):
     found = only(pe.evaluate(frame, label="y", score=["s", "t"]).compare("roc_auc"))
     expected = gap, gap - Z * error, 2 * stats.norm.sf(abs(gap) / error)
     assert (found["difference"], found["lower"], found["p_value"]) == approx(expected)
+
+
+def test_a_class_of_one_row_leaves_an_averaged_auc_in_doubt():
+    random = np.random.default_rng(0)
+    y = np.append(random.integers(2, size=4000), 2)
+    odds = np.exp(random.normal(size=(len(y), 3)) + (y[:, None] == np.arange(3)))
+    rows = pl.DataFrame(odds / odds.sum(1, keepdims=True), schema=list("012")).with_columns(y=y)
+    lower, upper = bounds(pe.evaluate(rows, "y", probabilities={k: str(k) for k in range(3)}), "roc_auc_macro")
+    assert upper - lower > 1 / 3  # that one row sets a third of the average
+    two = pe.evaluate(rows, pl.col("y") == 2, score="2")
+    assert two.metrics(["roc_auc", "roc_auc_ovo", "roc_auc_macro"])["lower"].to_list() == [None] * 3
 
 
 def test_a_perfect_auc_takes_wilsons_interval_on_the_smaller_class():
