@@ -136,7 +136,8 @@ class Drawings:
         return self.intervals(self.levels.with_columns(group=pl.Series(groups)))
 
     def intervals(self, groups: pl.DataFrame) -> Spec:
-        frame = groups.select(pl.col("group").cast(pl.String), "value", "lower", "upper", "n", series="model")
+        names = pl.Series("group", map(str, groups["group"]), pl.String)  # Polars cannot cast a duration to text
+        frame = groups.select(names, "value", "lower", "upper", "n", series="model")
         return charts.intervals(frame, self.pens, self.study.group_metric.title)
 
     def _curve(self, of: str, x: str, y: str) -> pl.DataFrame:

@@ -86,6 +86,11 @@ def test_a_chart_without_its_data_says_what_it_needs(tallied, name, need):
         getattr(tallied(m=(4, 1, 1, 4)).plot, name)()
 
 
+def test_folds_may_be_durations():
+    rows = pl.DataFrame({"y": [0, 1] * 4, "s": [0.2, 0.7] * 4}).with_columns(f=pl.duration(days=pl.row_index() // 4))
+    assert "1 day" in drawn(pe.evaluate(rows, "y", score="s", fold="f").plot.folds())
+
+
 def test_an_unknown_class_suggests_the_right_one(party):
     with pytest.raises(pe.PolarevalError, match='Did you mean "democrat"'):
         party.plot.roc(of="democrats")
