@@ -169,8 +169,11 @@ def _decide_changes(night: _Night) -> None:
     for change, p_adjusted in zip(night.changes, adjusted.tolist(), strict=True):
         check, held = change.check, night.memory.get(change.check)
         clear = p_adjusted < night.config.alpha
-        # Want of proof is no recovery: a failing check must come at least half of the way back.
-        lingers = bool(held and held.failing and change.drop > max(change.allowed, held.mean_drop / 2))
+        # Want of proof is no recovery: a failing check must come at least half of the way back. As it is
+        # already under suspicion, it also gets no allowance for the number of checks.
+        lingers = bool(
+            held and held.failing and (change.drop > max(change.allowed, held.mean_drop / 2) or change.p_value < 0.05)
+        )
         check.p_adjusted, check.status = p_adjusted, "fail" if clear or lingers else "pass"
         check.reason = sentences.change(check, change.drop, change.allowed)
         if night.memory.accept and check.kind == "change" and check.reference_days == night.tonight.days:

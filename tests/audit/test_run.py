@@ -36,6 +36,19 @@ def test_a_failing_check_does_not_recover_for_want_of_rows(audit, nights):
     assert audit.stored(8)["checks"][1]["p_adjusted"] > 0.01  # by itself, that night proves nothing
 
 
+def test_a_check_that_is_half_mended_but_still_plainly_worse_has_not_recovered(audit):
+    # Against 90% on 4,000 rows, 85.9% on 1,000 is past the allowed 88% by 1.8 standard errors.
+    right = {1: 900, 2: 900, 3: 900, 4: 900, 5: 700, 6: 859, 7: 875}
+    rows = [
+        {"at": audit.day(day), "y": i % 2, "gbm": float(i % 2 == (i < hits))}
+        for day, hits in right.items()
+        for i in range(1000)
+    ]
+    audit.write(pl.DataFrame(rows), '[[rules]]\nmetric = "accuracy"\nmax_drop = 0.02')
+    assert audit.statuses(5, 6, 7) == ["fail", "fail", "pass"]
+    assert audit.stored(6)["checks"][0]["p_adjusted"] > 0.01
+
+
 def test_a_relapse_is_not_judged_against_the_broken_days(audit, nights):
     audit.write(nights(18, broken=[6, 7, 8, 9, 11]))
     audit.run(18, since=6)
