@@ -164,7 +164,7 @@ def test_tables_long_enough_for_threads_and_streaming(dtype, weight):
     )
     ev = pe.evaluate(frame, label="y", score="s", weight=weight)
     for found, part in ((ev.table(), frame), (ev.table(by="g")[0], frame.filter(g="x"))):
-        given = {"y_true": part["y"], "y_score": part["s"], "sample_weight": weight and part[weight]}
+        given = {"y_true": part["y"], "y_score": part["s"].cast(float), "sample_weight": weight and part[weight]}
         assert found["roc_auc"][0] == approx(sk.roc_auc_score(**given), abs=1e-10)
         assert found["average_precision"][0] == approx(sk.average_precision_score(**given), abs=1e-10)
     assert ev.curve().height == frame["s"].n_unique() + 1
