@@ -19,6 +19,7 @@ from polareval.inputs.survey import chosen
 # Columns of a score and of whether the row is positive for it. Several are pooled, as in a micro average.
 Pairs: TypeAlias = Sequence[tuple[pl.Expr, pl.Expr]]
 _VALUES = ("score", "weight", "square")
+_FEW_SCORES = 1200  # scores rounded to three decimals pass
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,16 +65,27 @@ def is_class(view: View, code: int) -> pl.Expr:
 
 
 def sweep_over(view: View, pairs: Pairs) -> Sweep:
-    weighted, error = view.weight is not None, None
+    weighted, error, ordered = view.weight is not None, None, True
     folder = None if view.table.rows.held else os.environ.get("POLARS_OOC_SPILL_DIR")
     if view.table.approximate:
         sides, error = _from_grid(view, pairs)
     elif folder:
         sides = [_through_disk(view, view.numbering()(_columns(view, pairs)), hit, folder) for hit in (True, False)]
+    elif len(pairs) == 1 and _mostly_ties(view, pairs[0][0]):
+        sides = _from_cells(view, view.totals(_either_side(view, pairs[0][1]), {"min_score": pairs[0][0]}))
     else:
-        sides = _from_rows(view, _columns(view, pairs))
-    sides = sorted_sides(sides, weighted, ordered=bool(view.table.approximate or folder), folder=folder)
+        sides, ordered = _from_rows(view, _columns(view, pairs)), False
+    sides = sorted_sides(sides, weighted, ordered=ordered, folder=folder)
     return Sweep(sides[0], sides[1], weighted, error)
+
+
+def _mostly_ties(view: View, score: pl.Expr) -> bool:
+    """Whether a sample has so few distinct scores that counting each is quicker than sorting them all."""
+    rows = view.table.rows
+    if view.keys or rows.few or rows.height is None:
+        return False
+    sample = rows.collect(rows.lazy.select(score.gather_every(max(rows.height // 10_000, 1))))
+    return sample.to_series().n_unique() <= _FEW_SCORES
 
 
 def _columns(view: View, pairs: Pairs) -> pl.LazyFrame:
@@ -129,18 +141,28 @@ def _through_disk(view: View, plan: pl.LazyFrame, hit: bool, folder: str) -> Sid
 
 @quiet
 def _from_grid(view: View, pairs: Pairs) -> tuple[list[Side], Array]:
-    cells, weighted = grid_tally(view, pairs), view.weight is not None
-    amounts, sides = ["weight", "square"] if weighted else ["rows"], []
-    hits, misses = (pl.col(prefix + amounts[0]).cast(pl.Float64) for prefix in ("hit_", "miss_"))
-    for prefix, weight in (("hit_", hits), ("miss_", misses)):
-        # A cell stands at its lowest score, so each threshold is an observed one with exact counts.
-        filled = cells.filter(weight > 0).select("g", "min_score", *(prefix + name for name in amounts))
-        lengths = np.bincount(filled["g"].to_numpy(), minlength=view.group_count)
-        sides.append(laid_out([Runs.by_number(filled.drop("g"), filled["g"])], lengths))
+    cells, amount = grid_tally(view, pairs), "rows" if view.weight is None else "weight"
+    hits, misses = (pl.col(prefix + amount).cast(pl.Float64) for prefix in ("hit_", "miss_"))
     # A positive and a negative in one cell count half, and would count between 0 and 1 if told apart.
     mixed = pl.col("min_score") < pl.col("max_score")
     sums = cells.select("g", hits=hits, misses=misses, doubtful=hits * misses * mixed)
-    return sides, view.dense(sums, "doubtful") / (2 * view.dense(sums, "hits") * view.dense(sums, "misses"))
+    error = view.dense(sums, "doubtful") / (2 * view.dense(sums, "hits") * view.dense(sums, "misses"))
+    return _from_cells(view, cells), error
+
+
+def _from_cells(view: View, cells: pl.DataFrame) -> list[Side]:
+    """A cell stands at its lowest score, so each threshold is an observed one with exact counts."""
+    sides = []
+    for prefix in ("hit_", "miss_"):
+        amounts = [prefix + name for name in (["rows"] if view.weight is None else ["weight", "square"])]
+        filled = cells.filter(pl.col(amounts[0]) > 0).select("g", "min_score", *amounts)
+        lengths = np.bincount(filled["g"].to_numpy(), minlength=view.group_count)
+        sides.append(laid_out([Runs.by_number(filled.drop("g"), filled["g"])], lengths))
+    return sides
+
+
+def _either_side(view: View, hit: pl.Expr) -> dict[str, pl.Expr]:
+    return view.sizes(hit, "hit_") | view.sizes(~hit, "miss_")
 
 
 def grid_tally(view: View, pairs: Pairs) -> pl.DataFrame:
@@ -149,7 +171,6 @@ def grid_tally(view: View, pairs: Pairs) -> pl.DataFrame:
     for score, hit in pairs:
         counted = score.cast(pl.Float64)
         counted = counted if view.weight is None else pl.when(view.weight > 0).then(counted)
-        sums = view.sizes(hit, "hit_") | view.sizes(~hit, "miss_")
-        sums |= {"min_score": counted.min(), "max_score": counted.max()}
+        sums = _either_side(view, hit) | {"min_score": counted.min(), "max_score": counted.max()}
         parts.append(view.totals(sums, {"cell": grid.cell(score)}))
     return merge(parts, ["g", "cell"]).sort("g", "cell") if parts[1:] else parts[0]

@@ -219,3 +219,18 @@ def test_the_quick_search_agrees_with_numpys(shape):
     levels = np.unique(np.append(values[-10_000:], np.median(values) * 0))
     found = sides.finder(sides.as_integers(levels))(sides.as_integers(values))
     assert (found == levels.searchsorted(values)).all()
+
+
+@pytest.mark.parametrize("dtype", [pl.Float32, pl.Float64])
+@pytest.mark.parametrize("weight", [None, "w"])
+def test_a_long_table_of_few_distinct_scores(dtype, weight):
+    frame = tables.binary(0, 600_000).with_columns(s=(pl.col("s").round(1) - 0.3).round(1).cast(dtype))
+    ev = pe.evaluate(frame, label="y", score="s", weight=weight)
+    given = {"y_true": frame["y"], "y_score": frame["s"].cast(float), "sample_weight": weight and frame[weight]}
+    fpr, recall, thresholds = sk.roc_curve(**given, drop_intermediate=False)
+    assert ev.curve()["threshold", "fpr", "recall"].to_numpy() == approx(np.column_stack([thresholds, fpr, recall]))
+    # One group of all rows is sorted, where the whole table is counted by score.
+    counted, ordered = (ev.metrics(["roc_auc", "average_precision", "ks"], by) for by in (None, pl.col("y") < 2))
+    assert counted["value"][0] == approx(sk.roc_auc_score(**given), abs=1e-10)
+    for column in ("value", "lower", "upper"):
+        assert counted[column].to_list() == approx(ordered[column].to_list(), abs=1e-10)
