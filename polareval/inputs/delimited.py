@@ -16,7 +16,7 @@ import polars as pl
 
 from polareval.errors import PolarevalError
 from polareval.inputs.columns import Dtypes
-from polareval.inputs.files import HEAD_BYTES, File, Scratch
+from polareval.inputs.files import File, Scratch
 from polareval.inputs.header import SAMPLE_ROWS, header_row, matches, refuse_totals
 from polareval.inputs.text_table import TextTable
 
@@ -93,7 +93,7 @@ class Delimited(TextTable):
     def expected_rows(self) -> float | None:
         if self._inspected:
             return None
-        buffer, count = np.empty(HEAD_BYTES, np.uint8), -self._header_marks
+        buffer, count = np.empty(1 << 20, np.uint8), -self._header_marks
         with self._path.open("rb", buffering=0) as stream:
             while size := stream.readinto(buffer.data):
                 count += int(np.count_nonzero(buffer[:size] == ord(self._separator)))
