@@ -42,7 +42,7 @@ def line(work, rows, ours, peer, theirs, aim, *memory):
         if not aim
         else ("ahead" if aim == 1 else f"{aim:.2g}x" if aim < 100 else f"{aim}x") + " (missed)" * (ratio < aim)
     )
-    shown = f"{ratio:.2g}x" if ratio < 10 else f"{ratio:,.0f}x"
+    shown = f"{ratio:#.2g}x" if ratio < 9.95 else f"{ratio:,.0f}x"
     found = [
         work,
         f"{rows:,}" if rows else "",
