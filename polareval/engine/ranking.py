@@ -150,19 +150,16 @@ class _Passes:
 def _averaged(metric: ScoreMetric, view: View, z: float | None) -> Estimate:
     value, influence, error = linearised(metric, view)
     tally, bounds = view.tally, None
-    labelled = tally.support > 0
-    lone = labelled & (unbiased(tally.class_sizes) == 0)
+    labelled, evenly = tally.support > 0, metric.average in ("macro", "ovo")
     if z is not None:
         variance, _ = variance_of(view, influence, within_class=fixes_class_sizes(metric))
-        if metric.average in (
-            "macro",
-            "ovo",
-        ):  # a class of one row shows no spread, so it is given the most it can have
+        lone = labelled & (unbiased(tally.class_sizes) == 0)
+        if evenly:  # a class of one row shows no spread, so it is given the most it can have
             variance += value * (1 - value) * lone.sum(axis=1) / labelled.sum(axis=1) ** 2
         enough = (labelled & ~lone).sum(axis=1) >= (1 if metric.average == "micro" else 2)
         bounds = _bounds(metric, value, variance, tally.sizes - tally.class_sizes.max(axis=1, initial=0), z, enough)
     estimate = _finished(metric, value, bounds, error)
-    if metric.average in ("macro", "ovo"):
+    if evenly:
         only_predicted = ((tally.cells[1] > 0) & ~labelled).any(axis=1)
         estimate.noting(only_predicted & ~np.isnan(value), "classes that no row is labelled with are left out")
     return estimate

@@ -84,7 +84,7 @@ def _mostly_ties(view: View, score: pl.Expr) -> bool:
     rows = view.table.rows
     if view.keys or rows.few or rows.height is None:
         return False
-    sample = rows.collect(rows.lazy.select(score.gather_every(max(rows.height // 10_000, 1))))
+    sample = rows.collect(rows.lazy.select(score.gather_every(rows.height // 10_000)))
     return sample.to_series().n_unique() <= _FEW_SCORES
 
 
