@@ -11,7 +11,7 @@ import polars as pl
 
 from polareval.errors import PolarevalError, listing
 from polareval.evaluation import Evaluation, evaluate
-from polareval.inputs.cells import NA_WORDS
+from polareval.inputs.formats.cells import NA_WORDS
 from polareval.inputs.roles import Column, Threshold, as_list, kinds_of, name_of
 from polareval.inputs.sources import open_source
 

@@ -13,7 +13,7 @@ from polareval.analysis.comparison import compare
 from polareval.analysis.drift import Scores, scores_by_group
 from polareval.analysis.grouping import grouping
 from polareval.audit.noise import TEST_CONFIDENCE, TEST_Z, for_small_counts
-from polareval.audit.sources import Loaded
+from polareval.audit.sources.loading import Loaded
 from polareval.audit.window import Days
 from polareval.engine import registry
 from polareval.engine.measure import measure

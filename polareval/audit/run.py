@@ -16,10 +16,10 @@ from polareval.audit.config import Config, ConfigError, load_config
 from polareval.audit.history import History
 from polareval.audit.measure import Period
 from polareval.audit.memory import Memory
-from polareval.audit.notify import Outbox, news
+from polareval.audit.outputs.alerts import Outbox, news
 from polareval.audit.result import AuditResult
 from polareval.audit.rules import judge
-from polareval.audit.sources import load
+from polareval.audit.sources.loading import load
 from polareval.audit.window import DAY, Days
 from polareval.errors import PolarevalError
 from polareval.inputs.table import Table

@@ -10,7 +10,7 @@ from polareval.analysis.results import long_form
 from polareval.audit import sentences
 from polareval.audit.measure import Period, as_stored
 from polareval.audit.result import AuditResult, Check
-from polareval.audit.sources import local_day
+from polareval.audit.sources.loading import local_day
 from polareval.audit.window import DAY
 from polareval.engine import registry
 from polareval.errors import PolarevalError

@@ -101,8 +101,8 @@ def schedule(
       polareval schedule audit.toml --for github -o .github/workflows
     """
     from polareval.atomic import write_whole
-    from polareval.audit import schedule as schedules
     from polareval.audit.config import load_config
+    from polareval.audit.outputs import schedule as schedules
 
     if install and remove:
         raise click.UsageError("Give --install or --remove, not both.")

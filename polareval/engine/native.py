@@ -8,7 +8,7 @@ import polars as pl
 from polareval.engine.metric import CELLS, Counts, Metric
 from polareval.engine.registry import REGISTRY
 from polareval.errors import PolarevalError, listing
-from polareval.inputs.cells import NA_WORDS
+from polareval.inputs.formats.cells import NA_WORDS
 from polareval.inputs.labels import OBVIOUS, TRUTH, fold, spelling
 
 _OBVIOUS = sorted({key for pair in OBVIOUS for key in pair})

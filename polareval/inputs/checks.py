@@ -42,7 +42,7 @@ class _Field:
 def check(data: object, roles: Roles, options: FileOptions) -> Table:
     log.info("Reading and checking the rows")
     if type(data).__module__.startswith("pyspark."):
-        from polareval.inputs.spark import SparkRows
+        from polareval.inputs.frames.spark import SparkRows
 
         return check_rows(SparkRows(data, roles.kinds()), replace(roles, approximate=True), None)
     source = open_source(data, list(roles.kinds()), options)

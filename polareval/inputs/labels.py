@@ -10,7 +10,7 @@ from typing import Any
 import polars as pl
 
 from polareval.errors import PolarevalError, listing
-from polareval.inputs.cells import NA_WORDS
+from polareval.inputs.formats.cells import NA_WORDS
 
 MOST_CLASSES = 50_000
 # Pairs of (negative, positive). True and false are the same labels as 1 and 0.

@@ -15,15 +15,16 @@ from typing import Any, cast
 import polars as pl
 
 from polareval.errors import PolarevalError
-from polareval.inputs import files, frames
-from polareval.inputs.cells import decimal_mark
-from polareval.inputs.columns import Column, Dtypes, Kind, TextColumns
-from polareval.inputs.delimited import Delimited
-from polareval.inputs.files import File, Scratch, reading
-from polareval.inputs.header import folded, position
-from polareval.inputs.json_rows import json_table
-from polareval.inputs.pandas_frames import from_pandas, pandas_columns
-from polareval.inputs.text_table import TextTable
+from polareval.inputs.formats import files
+from polareval.inputs.formats.cells import decimal_mark
+from polareval.inputs.formats.columns import Column, Dtypes, Kind, TextColumns
+from polareval.inputs.formats.delimited import Delimited
+from polareval.inputs.formats.files import File, Scratch, reading
+from polareval.inputs.formats.header import folded, position
+from polareval.inputs.formats.json_rows import json_table
+from polareval.inputs.formats.text_table import TextTable
+from polareval.inputs.frames import polars_frames
+from polareval.inputs.frames.pandas_frames import from_pandas, pandas_columns
 
 __all__ = ["FileOptions", "Kind", "Source", "open_source"]
 
@@ -97,7 +98,7 @@ def _open_files(patterns: list[str], wanted: Sequence[str], options: FileOptions
     binary = [file for file in found if file.format not in ("text", "workbook")]
     source: Source
     if len(binary) == len(found):
-        source = _Lazy(frames.scans(found), options, scratch)
+        source = _Lazy(polars_frames.scans(found), options, scratch)
     elif binary:
         raise PolarevalError(f"{binary[0].name} cannot be read together with CSV, JSON or Excel files.")
     else:
@@ -110,7 +111,7 @@ def _open_files(patterns: list[str], wanted: Sequence[str], options: FileOptions
 def _text_table(file: File, wanted: Sequence[str], options: FileOptions, scratch: Scratch) -> TextTable:
     with reading(file.name):
         if file.format == "workbook":
-            from polareval.inputs.workbook import Sheet
+            from polareval.inputs.formats.workbook import Sheet
 
             return Sheet(file, wanted, options.sheet)
         file = files.as_utf8(file, options.encoding, scratch)
@@ -133,10 +134,10 @@ class _InMemory(Source):
 
     def _typed(self, name: str, kind: Kind) -> pl.Series:
         series = self._fetch(position(name, self.columns))
-        if not frames.is_ready(series.dtype, kind):
+        if not polars_frames.is_ready(series.dtype, kind):
             frame, column = series.to_frame("cells").lazy(), Column(name, kind, "cells")
             with reading(f'column "{name}"'):
-                series = frames.typed(frame, [column], self._options.date_format).collect().to_series()
+                series = polars_frames.typed(frame, [column], self._options.date_format).collect().to_series()
         return series if series.name == name else series.alias(name)
 
 
@@ -158,17 +159,17 @@ class _Lazy(Source):
         self._scratch.keep()
         columns = _aliased(kinds)
         with reading(self.name or self._parts[0][0]):
-            return _renamed(frames.typed(self._select(columns), columns, self._options.date_format), kinds)
+            return _renamed(polars_frames.typed(self._select(columns), columns, self._options.date_format), kinds)
 
     def _select(self, columns: list[Column]) -> pl.LazyFrame:
         selected = []
         for (name, frame), names in zip(self._parts, self._names, strict=True):
             positions = _positions(columns, names, name, self.columns)
             selected.append(frame.select(pl.nth(at).alias(alias) for alias, at in positions.items()))
-        return frames.stacked(selected)
+        return polars_frames.stacked(selected)
 
     def _estimated_rows(self) -> int:
-        return sum(frames.estimated_rows(frame) for _, frame in self._parts)
+        return sum(polars_frames.estimated_rows(frame) for _, frame in self._parts)
 
 
 class _Text(Source):

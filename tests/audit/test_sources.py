@@ -276,7 +276,7 @@ def test_a_password_is_hidden_where_the_host_was_left_out():
 @pytest.mark.spark
 def test_a_spark_table_is_filtered_by_spark(audit, nights, spark):
     from polareval.audit.config import load_config
-    from polareval.audit.sources import load
+    from polareval.audit.sources.loading import load
 
     frame = nights(20, broken=[8], where="west")
     frame = frame.with_columns(y=pl.when(pl.col("at") < datetime(2026, 3, 20, tzinfo=UTC)).then("y"))

@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 from polareval.errors import PolarevalError
-from polareval.inputs.columns import EVIDENCE_ROWS
+from polareval.inputs.formats.columns import EVIDENCE_ROWS
 from polareval.inputs.sources import open_source
 
 LATE = EVIDENCE_ROWS + 500

@@ -15,7 +15,8 @@ from polars.testing import assert_frame_equal
 from sklearn.metrics import accuracy_score
 
 import polareval as pe
-from polareval.inputs import columns, sources
+from polareval.inputs import sources
+from polareval.inputs.formats import columns
 
 SEGMENTS = ["NA", "007", "7", "a, b", "c; d", 'the "best"', "two\nlines", "=1+1", "Zürich", "x|y", None]
 DATES = ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d %b %Y", "%Y%m%d", "%Y-%m-%d %H:%M:%S"]

@@ -9,9 +9,9 @@ from typing import Any
 import polars as pl
 
 from polareval.errors import PolarevalError
-from polareval.inputs.files import File, Scratch
-from polareval.inputs.header import SAMPLE_ROWS, matches
-from polareval.inputs.text_table import TextTable
+from polareval.inputs.formats.files import File, Scratch
+from polareval.inputs.formats.header import SAMPLE_ROWS, matches
+from polareval.inputs.formats.text_table import TextTable
 
 # Numbers stay as written. Python's own JSON has NaN and Infinity, though the standard does not.
 _decode = json.JSONDecoder(

@@ -12,7 +12,7 @@ import polars as pl
 from polareval.audit.config import Config
 from polareval.audit.window import Days
 from polareval.errors import PolarevalError
-from polareval.inputs import files
+from polareval.inputs.formats import files
 from polareval.inputs.sources import Kind, open_source
 
 _DATE = re.compile(r"\{date(?::([^}]+))?\}")

@@ -12,12 +12,12 @@ from zoneinfo import ZoneInfo
 
 import polars as pl
 
-from polareval.audit import database, files
 from polareval.audit.config import Config
 from polareval.audit.secrets import secret
+from polareval.audit.sources import database, files
 from polareval.audit.window import DAY, Days, Window
 from polareval.errors import PolarevalError, unknown
-from polareval.inputs.files import reading
+from polareval.inputs.formats.files import reading
 from polareval.inputs.sources import Kind, open_source
 
 

@@ -7,9 +7,9 @@ from itertools import groupby
 import polars as pl
 
 from polareval.errors import PolarevalError
-from polareval.inputs import cells
-from polareval.inputs.columns import Column, Kind, TextColumns
-from polareval.inputs.files import File, reading
+from polareval.inputs.formats import cells
+from polareval.inputs.formats.columns import Column, Kind, TextColumns
+from polareval.inputs.formats.files import File, reading
 
 _INTEGERS = (pl.Int8, pl.Int16, pl.Int32, pl.Int64, pl.UInt8, pl.UInt16, pl.UInt32, pl.UInt64)
 _TEXT = (pl.String, pl.Categorical, pl.Enum)

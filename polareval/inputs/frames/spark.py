@@ -11,7 +11,7 @@ from pyspark.sql import functions as spark
 from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
 
 from polareval.errors import NeedsRows, PolarevalError
-from polareval.inputs.header import position
+from polareval.inputs.formats.header import position
 from polareval.inputs.roles import Column
 from polareval.inputs.rows import Query, Rows, explained, merge, merged, with_derived
 from polareval.inputs.sources import Kind, open_source

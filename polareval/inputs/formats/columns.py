@@ -7,8 +7,8 @@ from typing import Literal
 import polars as pl
 
 from polareval.errors import PolarevalError, listing
-from polareval.inputs import cells, dates
-from polareval.inputs.cells import Mark, Reading
+from polareval.inputs.formats import cells, dates
+from polareval.inputs.formats.cells import Mark, Reading
 
 Kind = Literal["number", "label", "time", "key"]
 Dtypes = Mapping[str, type[pl.DataType]]

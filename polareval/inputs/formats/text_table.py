@@ -5,8 +5,8 @@ from collections.abc import Mapping
 
 import polars as pl
 
-from polareval.inputs.columns import Dtypes
-from polareval.inputs.files import File
+from polareval.inputs.formats.columns import Dtypes
+from polareval.inputs.formats.files import File
 
 
 class TextTable(ABC):

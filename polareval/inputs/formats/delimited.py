@@ -15,10 +15,10 @@ import numpy as np
 import polars as pl
 
 from polareval.errors import PolarevalError
-from polareval.inputs.columns import Dtypes
-from polareval.inputs.files import File, Scratch
-from polareval.inputs.header import SAMPLE_ROWS, header_row, matches, refuse_totals
-from polareval.inputs.text_table import TextTable
+from polareval.inputs.formats.columns import Dtypes
+from polareval.inputs.formats.files import File, Scratch
+from polareval.inputs.formats.header import SAMPLE_ROWS, header_row, matches, refuse_totals
+from polareval.inputs.formats.text_table import TextTable
 
 SEPARATORS = ",;\t| "
 

@@ -11,9 +11,9 @@ import numpy as np
 import polars as pl
 
 from polareval.errors import PolarevalError, listing, unknown
-from polareval.inputs.files import File
-from polareval.inputs.header import SAMPLE_ROWS, folded, header_row, matches, refuse_totals
-from polareval.inputs.text_table import TextTable
+from polareval.inputs.formats.files import File
+from polareval.inputs.formats.header import SAMPLE_ROWS, folded, header_row, matches, refuse_totals
+from polareval.inputs.formats.text_table import TextTable
 
 
 class Sheet(TextTable):

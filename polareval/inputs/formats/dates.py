@@ -7,7 +7,7 @@ from dataclasses import replace
 import polars as pl
 
 from polareval.errors import PolarevalError
-from polareval.inputs.cells import Reading, exact, first_fit, holds, missing, stripped, tolerant
+from polareval.inputs.formats.cells import Reading, exact, first_fit, holds, missing, stripped, tolerant
 
 _OPTION = 'date_format="{0}" (--date-format "{0}")'
 _NO_DATE = f"is not a date that can be read. Give its form, such as {_OPTION.format('%d/%m/%Y %H:%M')}."

@@ -1,0 +1,1 @@
+"""Where an audit reads its rows from."""

@@ -1,0 +1,1 @@
+"""Tables that have types of their own: Polars, pandas, arrays and Spark."""
