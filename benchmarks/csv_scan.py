@@ -1,6 +1,6 @@
 """Time `evaluate` on a clean, synthetic CSV against Polars' own scan of the same columns.
 
-Run as `python benchmarks/csv_scan.py [ROWS]`.
+Run as `python benchmarks/csv_scan.py [ROWS [FILES]]`.
 """
 
 import sys
@@ -22,9 +22,9 @@ CASES = {
 }
 
 
-def write(path: Path, rows: int) -> None:
+def table(rows: int) -> pl.DataFrame:
     random = np.random.default_rng(0)
-    pl.DataFrame(
+    return pl.DataFrame(
         {
             "id": np.arange(rows),
             "day": pl.Series(random.integers(20_000, 20_090, rows)).cast(pl.Date),
@@ -33,7 +33,7 @@ def write(path: Path, rows: int) -> None:
             "score": random.random(rows).round(6),
             "amount": (random.random(rows) * 1000).round(2),
         }
-    ).write_csv(path)
+    )
 
 
 def seconds(work: Callable[[], object]) -> tuple[float, float]:
@@ -45,11 +45,11 @@ def seconds(work: Callable[[], object]) -> tuple[float, float]:
 
 def race(path: Path, roles: dict[str, str]) -> str:
     """The best times of Polars and of polareval, which take turns, as the cells of a table."""
+    dates = {"day": pl.Date}
+    columns = ["label", "score", *roles.values()]
     rounds = [
         (
-            seconds(
-                lambda: pl.scan_csv(path, try_parse_dates=True).select("label", "score", *roles.values()).collect()
-            ),
+            seconds(lambda: pl.scan_csv(path, schema_overrides=dates).select(columns).collect()),
             seconds(lambda: pe.evaluate(path, label="label", score="score", **roles)),
         )
         for _ in range(ROUNDS)
@@ -58,14 +58,15 @@ def race(path: Path, roles: dict[str, str]) -> str:
     return " | ".join(f"{wall:.2f} / {cpu:.2f}" for wall, cpu in (polars, ours, ours / polars))
 
 
-def main(rows: int = 10_000_000) -> None:
+def main(rows: int = 10_000_000, files: int = 1) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "predictions.csv")
-        write(path, rows)
-        print(f"{rows:,} rows, {path.stat().st_size / 1e6:.0f} MB; wall / CPU seconds, best of {ROUNDS}\n")
+        for at, part in enumerate(table(rows).iter_slices(rows // files)):
+            part.write_csv(Path(folder, f"{at}.csv"))
+        size = sum(path.stat().st_size for path in Path(folder).iterdir())
+        print(f"{rows:,} rows in {files:,} files, {size / 1e6:.0f} MB; wall / CPU seconds, best of {ROUNDS}\n")
         print("| Columns | Polars | polareval | Ratio |\n|---|---|---|---|")
         for name, roles in CASES.items():
-            print(f"| {name} | {race(path, roles)} |")
+            print(f"| {name} | {race(Path(folder, '*.csv'), roles)} |")
 
 
 if __name__ == "__main__":

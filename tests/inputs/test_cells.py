@@ -130,11 +130,28 @@ def test_labels_that_are_words_are_only_stripped(column):
     assert column(["Yes ", "NA", " ", "1"], "label").to_list() == ["Yes", "NA", None, "1"]
 
 
-@pytest.mark.parametrize("slip", ["IT'S", "it's.", "it’s", "ｉｔ's"])
+@pytest.mark.parametrize("slip", ["it's.", "it’s", "ｉｔ's"])
 def test_keys_that_look_alike_stay_apart_with_a_warning(column, caplog, slip):
     assert column(["it's"] * LATE + [slip], "key").n_unique() == 2
     (warning,) = caplog.messages
     assert slip in warning
+
+
+@pytest.mark.parametrize("slip", ["NEW YORK", "new york", "New\u00a0York", "New  York"])
+def test_keys_that_differ_in_case_or_kind_of_space_take_their_commonest_spelling(column, caplog, slip):
+    cells = [slip, *["New York"] * LATE, slip, "Oslo"]
+    assert column(cells, "key").unique(maintain_order=True).to_list() == ["New York", "Oslo"]
+    assert column(cells, "id").to_list() == cells
+    assert not caplog.messages
+
+
+def test_the_case_of_a_single_letter_counts_unless_it_is_an_answer(column):
+    assert column(["a", "A", "b"], "key").to_list() == ["a", "A", "b"]
+    assert column(["Y", "y", "Y", "N"], "key").to_list() == ["Y", "Y", "Y", "N"]
+
+
+def test_wekas_unknown_class_is_missing(column):
+    assert column(["1:?", "2:no", "1:yes"], "label").to_list() == [None, "2:no", "1:yes"]
 
 
 def test_keys_that_differ_bring_no_warning(column, caplog):

@@ -1,6 +1,7 @@
 """Dates are read in their usual spellings, and the order of day and month is never guessed."""
 
 from datetime import UTC, date, datetime, timedelta
+from zoneinfo import ZoneInfo
 
 import polars as pl
 import pytest
@@ -60,10 +61,17 @@ def test_one_offset_is_kept_so_that_days_start_at_the_writers_midnight(zone, hou
     assert moment.utcoffset() == timedelta(hours=hours)
 
 
-def test_several_offsets_become_utc():
-    result = times(["2026-03-28T12:00:00+01:00"] * LATE + ["2026-03-29T12:00:00+02:00"])
+@pytest.mark.parametrize("zone", ["America/Los_Angeles", "America/St_Johns", "Australia/Lord_Howe", "Asia/Kathmandu"])
+def test_summer_and_winter_offsets_keep_the_writers_clock_and_the_instant(zone):
+    start = datetime(2026, 1, 1, tzinfo=UTC)
+    written = [(start + timedelta(hours=2 * step)).astimezone(ZoneInfo(zone)).isoformat() for step in range(4000)]
+    assert [moment.isoformat() for moment in times(written)] == written
+
+
+def test_offsets_that_no_zone_has_become_utc():
+    result = times(["2026-03-28T12:00:00+01:00"] * LATE + ["2026-03-28T12:00:00-05:00"])
     assert result.dtype.time_zone == "UTC"
-    assert result.tail(2).to_list() == [datetime(2026, 3, day, hour, tzinfo=UTC) for day, hour in [(28, 11), (29, 10)]]
+    assert result.tail(2).to_list() == [datetime(2026, 3, 28, hour, tzinfo=UTC) for hour in (11, 17)]
 
 
 def test_times_with_and_without_an_offset_are_refused():

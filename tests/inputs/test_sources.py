@@ -14,6 +14,7 @@ from unittest.mock import Mock
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from polars.testing import assert_frame_equal
 
@@ -140,6 +141,31 @@ def test_pandas_columns_keep_their_values(monkeypatch, values, expected, pyarrow
         monkeypatch.setattr(pl, "from_pandas", Mock(side_effect=ImportError("pyarrow is required")))
     frame = pd.DataFrame({"x": values, "unused": [object(), object()]})
     assert read(frame, {"x": "key"})["x"].to_list() == expected
+
+
+@pytest.mark.parametrize("stored", ["pandas", "arrow", "to_parquet", "to_feather"])
+def test_times_at_a_half_hour_offset_keep_their_clock(tmp_path, stored):
+    data = FRAME.to_pandas().assign(at=pd.to_datetime(["2026-03-01 23:45+05:30", None]))
+    if stored.startswith("to_"):
+        getattr(data, stored)(tmp_path / "p")
+    data = {"pandas": data, "arrow": pa.Table.from_pandas(data)}.get(stored, tmp_path / "p")
+    assert read(data, {"at": "time"})[0, "at"].isoformat() == "2026-03-01T23:45:00+05:30"
+    assert read(data, {"s": "number"}).equals(FRAME.select("s"))
+
+
+@pytest.mark.parametrize("freq", ["Y", "Q", "M", "W", "D", "h"])
+def test_pandas_periods_in_parquet_are_their_starts(tmp_path, freq):
+    periods = pd.period_range("2026-03-04", periods=3, freq=freq)
+    pd.DataFrame({"at": periods}).to_parquet(tmp_path / "p.parquet")
+    for kind in ("time", "key"):
+        assert read(tmp_path / "p.parquet", {"at": kind})["at"].to_list() == list(periods.start_time)
+
+
+def test_a_pandas_column_may_stand_twice_if_it_is_the_same():
+    frame = pd.DataFrame([[1, 1, 2, 3]], columns=["a", "a", "b", "b"])
+    assert read(frame, {"a": "key"}).rows() == [(1,)]
+    with pytest.raises(PolarevalError, match="could be any of 2 columns"):
+        read(frame, {"b": "key"})
 
 
 def test_pandas_bands_keep_their_order():

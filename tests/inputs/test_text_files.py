@@ -54,6 +54,8 @@ ORDINARY = {
     "Windows-1252": CLEAN.encode("cp1252"),
     "gzip": gzip.compress(CLEAN.encode("utf-16")),
     "bzip2": bz2.compress(CLEAN.encode()),
+    "bzip2 at its quickest": bz2.compress(CLEAN.encode(), 1),
+    "a column and its copy": with_notes(0.75, 0.25, 0.5).replace("note", "score"),
     "xz": lzma.compress(CLEAN.encode()),
     "title rows": '"Churn" scores, March\nlabel,churned within 30 days\n\n' + CLEAN,
     "Excel's separator line": "sep=;\n" + CLEAN.replace(",", ";"),
@@ -129,6 +131,8 @@ FAULTY = {
     "a late byte of another encoding": (MANY.encode() + b"1,0.5,Z\xfcrich\n", "--encoding cp1252"),
     "a misspelt column": (CLEAN.replace("score", "scores"), 'no column "score". Did you mean "scores"'),
     "a column twice": (with_notes(1, 2, 3).replace("note", "score"), '"score" could be any of 2 columns'),
+    "one long word": ("x" * 50_000, "^p.csv is no table: a column name passes the limit of 10,000 characters.$"),
+    "one long line": ("0.5," * 600_000, "^p.csv is no table: line 1 passes the limit of 2,000,000 characters.$"),
     "no bytes": ("", "p.csv is empty"),
     "only blanks": ("\n \n", "p.csv is empty"),
     "a cut-off gzip": (gzip.compress(MANY.encode())[:-20], "Cannot read p.csv: Compressed file ended"),
@@ -156,11 +160,17 @@ def test_a_wrong_encoding_is_named(rows, encoding, message):
         JSON_LINES.replace("0.25", '"25%"').replace("}", ', "extra": {"a": NaN}}'),
         json.dumps({"model": "v2", "predictions": RECORDS}, indent=2),
         json.dumps(FRAME.to_dict("list")),
+        *(FRAME.set_axis(["a.png", "b.png", "c.png"]).to_json(orient=each) for each in ["columns", "index"]),
         *(FRAME.to_json(orient=each) for each in ["records", "columns", "index", "split", "table"]),
     ],
 )
 def test_json_is_read_in_its_usual_layouts(rows, content):
     assert rows(content, "p [1].json") == ROWS
+
+
+def test_json_objects_that_share_no_key_are_not_squared(rows):
+    content = json.dumps({f"column {at}": {f"row {at}": at} for at in range(12_000)})
+    assert rows(content, "p.json", {"column 1": "number"})[:3] == [(None,), (1,), (None,)]
 
 
 def test_a_json_key_may_first_appear_on_a_late_line(rows):
@@ -242,6 +252,31 @@ def test_a_sheet_is_chosen_by_name_or_place(rows, sheet):
 def test_a_faulty_workbook_is_refused_with_its_cause(rows, content, sheet, message):
     with pytest.raises(PolarevalError, match=message):
         rows(content, "p.xlsx", sheet=sheet)
+
+
+def test_a_stray_cell_in_the_far_corner_of_a_sheet_is_named(rows):
+    book = workbook(Data=TABLE)
+    book["Data"]["XFD1048576"] = "x"
+    with pytest.raises(PolarevalError, match='sheet "Data" spans over 100 million cells'):
+        rows(book, "p.xlsx")
+
+
+@pytest.mark.parametrize("name", [name for name in ORDINARY if name != "a very long cell"])
+def test_a_file_among_others_of_its_header_is_read_as_it_is_alone(tmp_path, name):
+    for at, content in enumerate([CLEAN, ORDINARY[name], ORDINARY[name], CLEAN, CLEAN]):
+        (tmp_path / f"{at}.csv").write_bytes(content.encode() if isinstance(content, str) else content)
+    assert open_source(tmp_path, list(KINDS)).read(KINDS).rows() == ROWS * 5
+
+
+@pytest.mark.parametrize(
+    ("last", "message"),
+    [("1,0,5,Oslo", "line 5 has 4 cells"), ("1,x,Oslo", 'line 5, column "score"'), ("Total,2,", "ends")],
+)
+def test_a_fault_among_files_of_one_header_names_its_file(tmp_path, last, message):
+    for at, content in enumerate([CLEAN, CLEAN + last, CLEAN]):
+        (tmp_path / f"{at}.csv").write_text(content, "utf-8")
+    with pytest.raises(PolarevalError, match=f"^1.csv,? {message}"):
+        open_source(tmp_path, list(KINDS)).read(KINDS)
 
 
 def test_one_column_can_serve_twice(rows):

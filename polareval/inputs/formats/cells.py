@@ -7,7 +7,7 @@ the pass over the whole column can check the choice and bring back the cells tha
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -15,8 +15,8 @@ import polars as pl
 
 Mark = Literal[".", ","]
 
-# How R, pandas, SQL clients and spreadsheets write a missing number.
-NA_WORDS = ("", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "nat", "null", "none", "\\n", ".")
+# How R, pandas, Weka, SQL clients and spreadsheets write a missing number.
+NA_WORDS = ("", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "nat", "null", "none", "\\n", ".", "?")
 
 _PADDING = " \t\r\n\0\u00a0\u202f\u3000\u200b\ufeff"
 _TYPESET = dict(zip("０１２３４５６７８９．，％－−’\u00a0\u202f\u2009", "0123456789.,%--'   ", strict=True))
@@ -167,7 +167,7 @@ def _text(cell: pl.Expr) -> Reading:
         if len(written) <= _MOST_LEVELS and levels.issuperset(written.drop_nulls().to_list()):
             return cells
         meant = written.str.strip_chars(_PADDING).str.normalize("NFC").str.replace_all("\r\n?", "\n")
-        meant = meant.replace("", None)
+        meant = meant.str.replace(r"^[0-9]+:\?$", "").replace("", None)  # Weka writes an unknown class as 1:?
         if len(levels) <= _MOST_LEVELS:
             levels.update(meant.drop_nulls().head(_MOST_LEVELS + 1))
         changed = written.ne_missing(meant)
@@ -176,12 +176,21 @@ def _text(cell: pl.Expr) -> Reading:
     return Reading(cell.map_batches(tidy, pl.String, is_elementwise=True), pl.lit(True), levels=levels)
 
 
+def spellings(levels: Collection[str]) -> list[list[str]]:
+    """Levels that differ only in letter case or kind of space. Single letters, as grades a and A, differ."""
+    answers = {level.casefold() for level in levels} <= {"y", "n", "t", "f"}
+    return _alike(levels, lambda level: level.casefold() if len(level) > 1 or answers else level)
+
+
 def lookalikes(levels: Collection[str]) -> list[list[str]]:
     """Levels that differ only in letter case, typography or a closing period, and so may be typing slips."""
+    return _alike(levels, lambda text: unicodedata.normalize("NFKC", text).casefold().translate(_CURLY).rstrip("."))
+
+
+def _alike(levels: Collection[str], plain: Callable[[str], str]) -> list[list[str]]:
     if len(levels) > _MOST_LEVELS:  # ids, not segments
         return []
-    alike = defaultdict(list)
+    groups = defaultdict(list)
     for level in sorted(levels):
-        plain = unicodedata.normalize("NFKC", level).casefold().translate(_CURLY).removesuffix(".")
-        alike[" ".join(plain.split())].append(level)
-    return [group for group in alike.values() if len(group) > 1]
+        groups[" ".join(plain(level).split())].append(level)
+    return [group for group in groups.values() if len(group) > 1]

@@ -8,6 +8,7 @@ import polars as pl
 
 from polareval.errors import PolarevalError
 from polareval.inputs.formats.cells import Reading, exact, first_fit, holds, missing, stripped, tolerant
+from polareval.inputs.formats.zones import offset_of, zone_with
 
 _OPTION = 'date_format="{0}" (--date-format "{0}")'
 _NO_DATE = f"is not a date that can be read. Give its form, such as {_OPTION.format('%d/%m/%Y %H:%M')}."
@@ -28,8 +29,6 @@ _CODES = {("y", 4): "%Y", ("y", 2): "%y", ("m", "name"): "%B"} | {
     (role, n): f"%{role}" for role in "md" for n in (1, 2)
 }
 _ORDERS = ("ymd", "dmy", "mdy")
-# Polars has no fixed offsets. Whole hours have Etc/GMT zones; these places keep the others all year.
-_ZONES = {0: "UTC", 270: "Asia/Kabul", 330: "Asia/Kolkata", 345: "Asia/Kathmandu", 390: "Asia/Yangon"}
 
 
 def times(cell: pl.Expr, evidence: pl.DataFrame, date_format: str | None) -> Iterator[Reading]:
@@ -189,16 +188,11 @@ def _days_if_midnight(cell: pl.Expr, evidence: pl.DataFrame, moment: pl.Expr) ->
 
 
 def _in_its_zone(cell: pl.Expr, evidence: pl.DataFrame, moment: pl.Expr) -> Reading:
-    """Keep the offset if all cells share it, so that days start at the writer's midnight. Otherwise UTC."""
+    """In a zone that has the cells' offsets, so that days start at the writer's midnight. Otherwise in UTC."""
     offset = stripped(cell).str.extract(r":[0-9.]+ ?(?:[AaPp][Mm] ?)?([+-][0-9:]+)$").fill_null("+00")
-    offsets = evidence.select(offset.filter(moment.is_not_null()).unique()).to_series()
-    reading = tolerant(cell, moment)
-    if len(offsets) != 1:
-        return reading
-    digits = offsets[0].replace(":", "").ljust(5, "0")
-    minutes = int(digits[:3]) * 60 + int(digits[0] + digits[3:5])
-    whole_hours = minutes % 60 == 0 and -720 <= minutes <= 840
-    zone = _ZONES.get(minutes, f"Etc/GMT{-minutes // 60:+}" if whole_hours else "UTC")
-    if zone == "UTC":
-        return reading
-    return Reading(moment.dt.convert_time_zone(zone), reading.fits & (moment.is_null() | (offset == offsets[0])))
+    written = evidence.select(moment=moment, offset=offset).drop_nulls().rows()
+    zone = zone_with({instant: offset_of(text) for instant, text in written})
+    reading, local = tolerant(cell, moment), moment.dt.convert_time_zone(zone)
+    as_written = offset.str.replace(":", "").str.pad_end(5, "0").str.replace("-0000", "+0000")
+    fits = reading.fits & (local.dt.to_string("%z") == as_written).fill_null(True)
+    return first_fit([Reading(local, fits), reading], evidence)

@@ -36,7 +36,7 @@ _MAGIC: dict[bytes, Format] = {
 }
 _PACKED: dict[bytes, Callable[[Path], Any]] = {
     b"\x1f\x8b": gzip.open,
-    b"BZh9": bz2.open,
+    **{b"BZh%d1AY&SY" % level: bz2.open for level in range(1, 10)},
     b"\xfd7zXZ": lzma.open,
 }
 _SUFFIXES = {
@@ -46,6 +46,15 @@ _SUFFIXES = {
     "JSON": "json|jsonl|ndjson",
     "Excel": "xlsx|xlsm|xlsb|xls|ods",
 }
+
+
+@dataclass(frozen=True)
+class FileOptions:
+    """What the user says about a file where the file itself leaves doubt."""
+
+    encoding: str | None = None
+    sheet: str | int | None = None
+    date_format: str | None = None
 
 
 class Scratch:
@@ -184,7 +193,7 @@ def _ready(name: str, path: Path, hive: dict[str, str | None], scratch: Scratch)
             # A pipe can be read only once.
             path = path if path.is_file() else scratch.copy(stream)
         with path.open("rb") as stream:
-            start = stream.read(8)
+            start = stream.read(10)
         for magic, unpack in _PACKED.items():
             if start.startswith(magic):
                 with unpack(path) as stream:

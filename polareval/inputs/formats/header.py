@@ -2,11 +2,12 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from polareval.errors import PolarevalError, listing, unknown
 
 SAMPLE_ROWS = 200
+_MOST_SHOWN = 100  # letters of a name in a message
 
 
 def folded(name: str) -> str:
@@ -15,16 +16,28 @@ def folded(name: str) -> str:
     return " ".join(unicodedata.normalize("NFC", name).casefold().split())
 
 
-def position(name: str, columns: Sequence[str]) -> int:
-    """The place of the column with this very name, or else of the only one that is equal when folded."""
+def position(name: str, columns: Sequence[str], are_copies: Callable[[int, int], bool] | None = None) -> int:
+    """The place of the column with this very name, or else of the only one that is equal when folded.
+
+    Several such columns count as one if `are_copies` says that their cells are the same.
+    """
     found = [place for place, column in enumerate(columns) if column == name]
     found = found or [place for place, column in enumerate(columns) if folded(column) == folded(name)]
     if not found:
-        raise unknown("column", name, filter(None, columns))
-    if len(found) > 1:
+        raise unknown("column", name, (column[:_MOST_SHOWN] for column in columns if column))
+    if not all(are_copies and are_copies(found[0], other) for other in found[1:]):
         names = listing(columns[place] for place in found)
         raise PolarevalError(f'"{name}" could be any of {len(found)} columns: {names}. Rename all but one.')
     return found[0]
+
+
+def union(headers: Iterable[list[str]]) -> list[str]:
+    """The names of all files, each as the first file that has it spells it."""
+    names: list[str] = []
+    for header in headers:
+        known = set(map(folded, names))
+        names += [name for name in dict.fromkeys(header) if name and folded(name) not in known]
+    return names
 
 
 def matches(row: Sequence[str], wanted: Sequence[str]) -> int:

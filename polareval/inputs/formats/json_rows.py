@@ -27,10 +27,10 @@ def json_table(file: File, wanted: Sequence[str], scratch: Scratch) -> TextTable
     if not (re.match(r'\{\s*["}]|\[\s*[{\[\]]', head) or re.search(r"(?i)\.(nd)?jsonl?(\.\w+)?$", file.name)):
         return None
     if head.startswith("["):
-        return JsonDocument(file)
+        return JsonDocument(file, wanted)
     if re.match(r"\{.*\}\s*\n\s*\{", head) or re.search(r"(?i)\.(jsonl|ndjson)(\.\w+)?$", file.name):
         return JsonLines(file, wanted, scratch)
-    return JsonDocument(file)
+    return JsonDocument(file, wanted)
 
 
 class JsonLines(TextTable):
@@ -42,7 +42,7 @@ class JsonLines(TextTable):
         if not records:
             raise PolarevalError(f"{file.name} is empty.")
         self.columns = list({key: None for record in records for key in record})
-        if not all(matches(self.columns, [name]) for name in wanted):
+        if not all(matches(self.columns, [name, _outer(name)]) for name in wanted):
             # Writers leave out a key whose value is null, so its first use can come at any line.
             self.columns = list({key: None for _, record in self._records() for key in record})
         self.sample = [[_text(value) or "" for value in record.values()] for record in records]
@@ -88,9 +88,9 @@ class JsonLines(TextTable):
 class JsonDocument(TextTable):
     """One JSON value that holds the whole table, read into memory."""
 
-    def __init__(self, file: File) -> None:
+    def __init__(self, file: File, wanted: Sequence[str]) -> None:
         self.file = file
-        self._records = _rows(_parsed(file.path.read_text(encoding="utf-8-sig"), file.name))
+        self._records = _rows(_parsed(file.path.read_text(encoding="utf-8-sig"), file.name), wanted)
         if not (self._records and all(isinstance(record, dict) for record in self._records)):
             raise PolarevalError(f"{file.name} holds no table. Save it as an array with an object for each row.")
         self.columns = list({key: None for record in self._records for key in record})
@@ -115,7 +115,11 @@ def _parsed(text: str, name: str, first_line: int = 1) -> Any:
         raise PolarevalError(f"{name}, line {line} is not valid JSON: {cause} at character {error.colno}.") from error
 
 
-def _rows(document: Any) -> list[Any]:
+def _outer(name: str) -> str:
+    return re.split(r"[.[]", name)[0]
+
+
+def _rows(document: Any, wanted: Sequence[str]) -> list[Any]:
     """The records of a document that holds a list of them, or of one that holds columns."""
     if not isinstance(document, dict):
         return document if isinstance(document, list) else []
@@ -131,11 +135,25 @@ def _rows(document: Any) -> list[Any]:
     if all(isinstance(value, list) for value in values) and len(set(map(len, values))) == 1:
         return [dict(zip(document, row, strict=True)) for row in zip(*values, strict=True)]
     if all(isinstance(value, dict) for value in values):
-        if all(key.isdigit() for key in document):
+        # An object for each row, or one for each column: rows outnumber columns, unless the names say otherwise.
+        inner = list({key: None for value in values for key in value})
+        outer = list(document)
+        if (matches(inner, wanted), _are_names(inner), len(outer)) > (
+            matches(outer, wanted),
+            _are_names(outer),
+            len(inner),
+        ):
             return values
-        index = {key: None for column in values for key in column}
-        return [{name: column.get(key) for name, column in document.items()} for key in index]
+        records: dict[str, Record] = {key: {} for key in inner}
+        for name, column in document.items():
+            for key, value in column.items():
+                records[key][name] = value
+        return list(records.values())
     return [] if any(isinstance(value, list) for value in values) else [document]
+
+
+def _are_names(keys: list[str]) -> bool:
+    return not all(key.isdigit() for key in keys)
 
 
 def _text(value: object) -> str | None:

@@ -1,19 +1,17 @@
 """Excel and OpenDocument workbooks."""
 
-import re
-import zipfile
-from collections.abc import Mapping, Sequence
-from functools import cached_property
-from xml.etree import ElementTree
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
 
-import fastexcel
-import numpy as np
 import polars as pl
+import python_calamine as calamine
 
 from polareval.errors import PolarevalError, listing, unknown
 from polareval.inputs.formats.files import File
 from polareval.inputs.formats.header import SAMPLE_ROWS, folded, header_row, matches, refuse_totals
 from polareval.inputs.formats.text_table import TextTable
+
+Grid = dict[int, Sequence[object]]  # the rows that are not blank, by their number on the sheet
 
 
 class Sheet(TextTable):
@@ -22,71 +20,58 @@ class Sheet(TextTable):
     def __init__(self, file: File, wanted: Sequence[str], sheet: str | int | None) -> None:
         self.file = file
         try:
-            # Given bytes, the reader goes by the content and not by the suffix.
-            book = fastexcel.read_excel(file.path.read_bytes())
-            names = book.sheet_names if sheet is None else [_named(sheet, book.sheet_names)]
-            loaded = [book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string") for name in names]
-            shown = [each for each in loaded if each.visible == "visible"] or loaded
-            grids = {each.name: grid for each in shown if not (grid := _filled(each.to_polars())).is_empty()}
-            self._sheet = _holding(grids, wanted, file.name)
-            floats = book.load_sheet(self._sheet, header_row=None, skip_rows=0, dtypes="float")
-            self._left, numbers = floats.selected_columns[0].absolute_index, floats.to_polars()
-        except fastexcel.FastExcelError as error:
+            with file.path.open("rb") as stream:  # given no name, the reader goes by the content
+                book = calamine.load_workbook(stream)
+            shown = [each.name for each in book.sheets_metadata if each.visible == calamine.SheetVisibleEnum.Visible]
+            names = (shown or book.sheet_names) if sheet is None else [_named(sheet, book.sheet_names)]
+            grids = {name: grid for name in names if (grid := _grid(book, name, file.name))}
+        except calamine.CalamineError as error:
             raise PolarevalError(
                 f"Cannot read {file.name} as a workbook. It may be damaged or protected by a password."
             ) from error
+        self._sheet = _holding(grids, wanted, file.name)
         grid = grids[self._sheet]
-        rows = _first_rows(grid)
+        rows = _first_rows(grid.values())
         at = header_row(rows, wanted)
         self.columns, self.sample = [name.strip() for name in rows[at]], rows[at + 1 :]
-        self._lines = grid[at + 1 :, 0]
-        self._text, self._numbers = grid[at + 1 :, 1:], numbers[self._lines]
-        self.estimated_rows = len(self._lines)
-        refuse_totals(_first_rows(grid.tail(1))[0], self.sample, file.name)
+        self._numbers, self._rows = list(grid)[at + 1 :], list(grid.values())[at + 1 :]
+        self.estimated_rows = len(self._rows)
+        refuse_totals(_first_rows(reversed(grid.values()))[0], self.sample, file.name)
 
     def text(self, positions: Mapping[str, int]) -> pl.LazyFrame:
-        return pl.LazyFrame({alias: self._column(at) for alias, at in positions.items()})
-
-    def _column(self, at: int) -> pl.Series:
-        """As text, the reader rounds numbers to nine decimals. Those that lost digits get them back."""
-        text, number = self._text.to_series(at), self._numbers.to_series(at)
-        rounded = (text.cast(pl.Float64, strict=False) != number).fill_null(False)
-        cells = number.cast(pl.String).zip_with(rounded, text)
-        return self._unmerged(cells, at) if cells.has_nulls() else cells
-
-    def _unmerged(self, cells: pl.Series, at: int) -> pl.Series:
-        """Cells merged downwards, as pandas writes an index, hold their value in the top one alone."""
-        lines, sources = self._lines.to_numpy(), np.arange(len(cells))
-        for column, top, bottom in self._merges:
-            start, end = np.searchsorted(lines, [top, bottom + 1])
-            if column == self._left + at and top >= lines[0]:
-                sources[start:end] = start
-        return cells.gather(sources)
-
-    @cached_property
-    def _merges(self) -> list[tuple[int, int, int]]:
-        """The first column, first row and last row of each merged range. Only .xlsx files tell them."""
-        try:
-            with zipfile.ZipFile(self.file.path) as book:
-                sheets = ElementTree.fromstring(book.read("xl/workbook.xml")).iterfind(".//{*}sheet")
-                (sheet,) = (each for each in sheets if each.get("name") == self._sheet)
-                (link,) = (value for key, value in sheet.items() if key.endswith("}id"))
-                links = ElementTree.fromstring(book.read("xl/_rels/workbook.xml.rels"))
-                target = {each.attrib["Id"]: each.attrib["Target"] for each in links}[link]
-                content = book.read(target[1:] if target.startswith("/") else f"xl/{target}")
-        except (zipfile.BadZipFile, KeyError):
-            return []
-        return [
-            (
-                sum((letter - 64) * 26**power for power, letter in enumerate(letters[::-1])) - 1,
-                int(top) - 1,
-                int(bottom) - 1,
-            )
-            for letters, top, bottom in re.findall(rb'mergeCell ref="([A-Z]+)(\d+):[A-Z]+(\d+)"', content)
-        ]
+        cells = {alias: [_text(row[at]) or None for row in self._rows] for alias, at in positions.items()}
+        return pl.LazyFrame(cells, schema=dict.fromkeys(cells, pl.String))
 
     def place(self, row: int) -> str:
-        return f'{self.file.name}, sheet "{self._sheet}", row {self._lines[row] + 1}'
+        return f'{self.file.name}, sheet "{self._sheet}", row {self._numbers[row]}'
+
+
+def _grid(book: calamine.CalamineWorkbook, name: str, file: str) -> Grid:
+    try:
+        sheet = book.get_sheet_by_name(name, load_merged_cells=True)
+        merged = sheet.merged_cell_ranges
+    except calamine.MergedCellsNotSupported:
+        sheet, merged = book.get_sheet_by_name(name, load_merged_cells=False), []
+    except calamine.CalamineError as error:
+        if "Cell limit" not in str(error):
+            raise
+        raise PolarevalError(
+            f'{file}, sheet "{name}" spans over 100 million cells. '
+            "Look for a stray cell far from the table (Ctrl+End goes there), and delete it."
+        ) from error
+    top, left = sheet.start or (0, 0)
+    rows = {top + at: row for at, row in enumerate(sheet.to_python()) if any(str(cell).strip() for cell in row)}
+    # Cells merged downwards, as pandas writes an index, hold their value in the top one alone.
+    for (first, column), (last, _) in merged:
+        if first in rows and 0 <= column - left < sheet.width:
+            for below in filter(rows.__contains__, range(first + 1, last + 1)):
+                rows[below][column - left] = rows[first][column - left]
+    return {at + 1: row for at, row in rows.items()}
+
+
+def _text(cell: object) -> str:
+    """A workbook holds every number as a float."""
+    return repr(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)
 
 
 def _named(sheet: str | int, names: list[str]) -> str:
@@ -99,23 +84,22 @@ def _named(sheet: str | int, names: list[str]) -> str:
     raise unknown("sheet", sheet, names)
 
 
-def _filled(grid: pl.DataFrame) -> pl.DataFrame:
-    """The rows that are not blank, each behind its index on the sheet."""
-    return grid.with_row_index().filter(pl.any_horizontal(False, pl.col(pl.String).str.strip_chars() != ""))
+def _first_rows(rows: Iterable[Sequence[object]]) -> list[list[str]]:
+    return [[_text(cell) for cell in row] for row in islice(rows, SAMPLE_ROWS)]
 
 
-def _first_rows(grid: pl.DataFrame) -> list[list[str]]:
-    return [[cell or "" for cell in row[1:]] for row in grid.head(SAMPLE_ROWS).rows()]
-
-
-def _holding(grids: dict[str, pl.DataFrame], wanted: Sequence[str], name: str) -> str:
+def _holding(grids: dict[str, Grid], wanted: Sequence[str], name: str) -> str:
     if not grids:
         raise PolarevalError(f"{name} is empty.")
-    found = {sheet: max(matches(row, wanted) for row in _first_rows(grid)) for sheet, grid in grids.items()}
-    best = [sheet for sheet, count in found.items() if count == max(found.values())]
-    if len(best) > 1 and found[best[0]]:
+    found = {sheet: max(matches(row, wanted) for row in _first_rows(grid.values())) for sheet, grid in grids.items()}
+    longest = max(grids, key=lambda sheet: (found[sheet], len(grids[sheet])))
+    if not wanted:  # whatever is asked for later, sheets with the same header will all have it
+        rows = _first_rows(grids[longest].values())
+        return _holding(grids, [cell for cell in rows[header_row(rows, ())] if cell.strip()], name)
+    best = [sheet for sheet, count in found.items() if count == found[longest]]
+    if len(best) > 1 and found[longest]:
         raise PolarevalError(
             f"{name} has these columns on the sheets {listing(best)}. "
             f'Choose one with sheet="{best[0]}" (--sheet "{best[0]}").'
         )
-    return max(best, key=lambda sheet: grids[sheet].height)
+    return longest

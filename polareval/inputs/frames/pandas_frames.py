@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from polareval.inputs.formats import zones
+
 
 def pandas_columns(frame: Any) -> list[tuple[str, Any]]:
     """The columns, and the index levels that have names of their own, each with its name as text."""
@@ -33,10 +35,18 @@ def from_pandas(column: Any) -> pl.Series:
         return pl.Series(column.to_numpy(), nan_to_null=True)
     if not isinstance(dtype, pd.IntervalDtype):
         try:
-            return pl.from_pandas(column.to_frame("values")).to_series()
+            with zones.any_offset(str(dtype).encode()):
+                return zones.with_named_zones(pl.from_pandas(column.to_frame("values"))).to_series()
         except (ImportError, TypeError, ValueError, OverflowError):  # no pyarrow, or values of several types
             pass
     values = column.astype(object).where(column.notna(), None).tolist()
-    if pd.api.types.infer_dtype(values) in ("string", "integer", "floating", "boolean", "date", "datetime"):
+    if pd.api.types.infer_dtype([value for value in values if value is not None]) in (
+        "string",
+        "integer",
+        "floating",
+        "boolean",
+        "date",
+        "datetime",
+    ):
         return pl.Series(values, strict=False)
     return pl.Series([None if value is None else str(value) for value in values], dtype=pl.String)

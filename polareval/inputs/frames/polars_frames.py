@@ -1,46 +1,127 @@
 """Tables that have dtypes of their own: frames in memory, LazyFrames, and Parquet and Arrow files."""
 
+import base64
+import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime
 from itertools import groupby
 
 import polars as pl
 
 from polareval.errors import PolarevalError
-from polareval.inputs.formats import cells
-from polareval.inputs.formats.columns import Column, Kind, TextColumns
-from polareval.inputs.formats.files import File, reading
+from polareval.inputs.formats import cells, zones
+from polareval.inputs.formats.columns import Column, Kind, TextColumns, aliased, positions, renamed
+from polareval.inputs.formats.files import File, FileOptions, Scratch, reading
+from polareval.inputs.formats.header import position, union
 
 _INTEGERS = (pl.Int8, pl.Int16, pl.Int32, pl.Int64, pl.UInt8, pl.UInt16, pl.UInt32, pl.UInt64)
 _TEXT = (pl.String, pl.Categorical, pl.Enum)
+# pandas numbers its periods from 1970 on, and its weeks from the Monday ten days earlier.
+_PERIODS = {"Y-DEC": "y", "A-DEC": "y", "Q-DEC": "q", "M": "mo", "W-SUN": "w", "D": "d", "h": "h", "H": "h"}
 
 
-def is_ready(dtype: pl.DataType, kind: Kind) -> bool:
+class InMemory:
+    """A frame whose columns are fetched one by one, so that clean ones are never copied."""
+
+    fixed = True
+
+    def __init__(self, columns: list[str], fetch: Callable[[int], pl.Series], options: FileOptions) -> None:
+        self.columns, self._fetch, self._options = columns, fetch, options
+
+    def read(self, kinds: Mapping[str, Kind]) -> pl.DataFrame:
+        return pl.DataFrame([self._typed(name, kind) for name, kind in kinds.items()])
+
+    def scan(self, kinds: Mapping[str, Kind]) -> pl.LazyFrame:
+        return self.read(kinds).lazy()
+
+    def estimated_rows(self) -> int:
+        return 0
+
+    def _typed(self, name: str, kind: Kind) -> pl.Series:
+        series = self._fetch(position(name, self.columns, lambda a, b: self._fetch(a).equals(self._fetch(b))))
+        if not _is_ready(series.dtype, kind):
+            frame, column = series.to_frame("cells").lazy(), Column(name, kind, "cells")
+            with reading(f'column "{name}"'):
+                series = typed(frame, column, self._options.date_format).collect().to_series()
+        return series if series.name == name else series.alias(name)
+
+
+class Lazy:
+    """Queries with dtypes of their own: the user's LazyFrame, or scans of Parquet or Arrow files."""
+
+    fixed = False
+
+    def __init__(
+        self, parts: list[tuple[str, pl.LazyFrame]], options: FileOptions, scratch: Scratch, name: str | None = None
+    ) -> None:
+        self._parts, self._options, self._scratch, self._name = parts, options, scratch, name or parts[0][0]
+        with reading(parts[0][0]):
+            self._names = [frame.collect_schema().names() for _, frame in parts]
+        self.columns = union(self._names)
+
+    def read(self, kinds: Mapping[str, Kind]) -> pl.DataFrame:
+        with reading(self._name):
+            frame = renamed(self._select(aliased(kinds)), kinds).collect()
+        return InMemory(frame.columns, frame.to_series, self._options).read(kinds)
+
+    def scan(self, kinds: Mapping[str, Kind]) -> pl.LazyFrame:
+        self._scratch.keep()
+        with reading(self._name):
+            frame = self._select(aliased(kinds))
+            for column in aliased(kinds):
+                frame = typed(frame, column, self._options.date_format)
+            return renamed(frame, kinds)
+
+    def estimated_rows(self) -> int:
+        """By Polars' own estimate of the queries' scans. Frames in memory count as none."""
+        plans = "".join(frame.explain(optimized=False) for _, frame in self._parts)
+        return sum(map(int, re.findall(r"ESTIMATED ROWS: (\d+)", plans)))
+
+    def _select(self, columns: list[Column]) -> pl.LazyFrame:
+        selected = []
+        for (name, frame), names in zip(self._parts, self._names, strict=True):
+            found = positions(columns, names, name, self.columns)
+            selected.append(frame.select(pl.nth(at).alias(alias) for alias, at in found.items()))
+        return _stacked(selected)
+
+
+def _is_ready(dtype: pl.DataType, kind: Kind) -> bool:
     """Whether a column can be used as it is."""
+    if dtype.is_extension():
+        return False
     if kind == "number":
         return type(dtype) in (pl.Float64, pl.Float32, *_INTEGERS)
     if kind == "time":
         return type(dtype) in (pl.Date, pl.Datetime)
-    return type(dtype) is not pl.Object  # a list or a struct may serve in the user's own expression
+    return kind == "raw" or type(dtype) is not pl.Object  # a list or a struct may serve in the user's own expression
 
 
-def typed(frame: pl.LazyFrame, columns: list[Column], date_format: str | None) -> pl.LazyFrame:
-    """Convert the columns that need it. The others are left alone, so their filters reach the scan."""
-    schema = frame.collect_schema()
-    for column in columns:
-        dtype, cell = schema[column.alias], pl.col(column.alias)
-        if is_ready(dtype, column.kind):
-            continue
-        if column.kind == "number" and (dtype.is_numeric() or dtype in (pl.Boolean, pl.Null)):
-            frame = frame.with_columns(cell.cast(pl.Float64))
-        elif dtype.is_integer() and not date_format and _are_periods(frame.select(cell)):
-            continue
-        elif dtype in (*_TEXT, pl.Null) or dtype.is_numeric():
-            frame = _from_text(frame.with_columns(cell.cast(pl.String)), column, date_format)
-        else:
-            need = {"number": "numbers", "time": "dates or times"}.get(column.kind, "numbers or text")
-            raise PolarevalError(f'Column "{column.name}" must hold {need}, but its type is {dtype}.')
-    return frame
+def typed(frame: pl.LazyFrame, column: Column, date_format: str | None) -> pl.LazyFrame:
+    """Convert a column if it needs that. Otherwise it is left alone, so that its filters reach the scan."""
+    dtype, cell = frame.collect_schema()[column.alias], pl.col(column.alias)
+    if _is_ready(dtype, column.kind):
+        return frame
+    if isinstance(dtype, pl.BaseExtension):
+        return typed(frame.with_columns(_unwrapped(cell, dtype).alias(column.alias)), column, date_format)
+    if column.kind == "number" and (dtype.is_numeric() or dtype in (pl.Boolean, pl.Null)):
+        return frame.with_columns(cell.cast(pl.Float64))
+    if dtype.is_integer() and not date_format and _are_periods(frame.select(cell)):
+        return frame
+    if dtype in (*_TEXT, pl.Null) or dtype.is_numeric():
+        return from_text(frame.with_columns(cell.cast(pl.String)), column, date_format)
+    need = {"number": "numbers", "time": "dates or times"}.get(column.kind, "numbers or text")
+    raise PolarevalError(f'Column "{column.name}" must hold {need}, but its type is {dtype}.')
+
+
+def _unwrapped(cell: pl.Expr, dtype: pl.BaseExtension) -> pl.Expr:
+    """What an Arrow extension type stores; of a pandas period, its start."""
+    stored = cell.ext.storage()
+    if dtype.ext_name() == "pandas.period" and (unit := _PERIODS.get(json.loads(dtype.ext_metadata() or "")["freq"])):
+        start = datetime(1969, 12, 22) if unit == "w" else datetime(1970, 1, 1)
+        return pl.lit(start).dt.offset_by(stored.cast(pl.String) + unit)
+    return stored
 
 
 def _are_periods(integers: pl.LazyFrame) -> bool:
@@ -48,46 +129,60 @@ def _are_periods(integers: pl.LazyFrame) -> bool:
     return all(first < 10**7 for first in integers.drop_nulls().head(1).collect().to_series())
 
 
-def _from_text(frame: pl.LazyFrame, column: Column, date_format: str | None) -> pl.LazyFrame:
+def from_text(frame: pl.LazyFrame, column: Column, date_format: str | None) -> pl.LazyFrame:
+    """Type a column of text as it would be in a file."""
     text = frame.select(column.alias)
     mark = cells.decimal_mark(text.head(200).drop_nulls().collect().to_series())
     table = TextColumns([column], lambda _: text, lambda row: f"Row {row} (counted from 0)", date_format, mark)
     return frame.with_columns(table.expressions())
 
 
-def estimated_rows(frame: pl.LazyFrame) -> int:
-    """How many rows the query's scans hold, by Polars' own estimate. Frames in memory count as none."""
-    return sum(map(int, re.findall(r"ESTIMATED ROWS: (\d+)", frame.explain(optimized=False))))
-
-
-def scans(files: Sequence[File]) -> list[tuple[str, pl.LazyFrame]]:
+def scans(found: Sequence[File], scratch: Scratch) -> list[tuple[str, pl.LazyFrame]]:
     """A scan for each run of files that are laid out alike, with the name of the run's first file."""
-    keys = {key for file in files for key in file.partitions}
-    hive = {key: _partition_dtype([file.partitions.get(key) for file in files]) for key in keys}
+    files = [_scannable(file, scratch) for file in found]
+    keys = {key for file in found for key in file.partitions}
+    hive = {key: _partition_dtype([file.partitions.get(key) for file in found]) for key in keys}
     result = []
-    for (schema, _, _), group in groupby(files, _layout):
-        run = list(group)
+    for (schema, _, by_polars, _), group in groupby(files, lambda each: _layout(*each)):
+        run = [file for file, _ in group]
         first = run[0]
         added = {key: hive[key] for key in first.partitions if key not in dict(schema)}
-        if added and len(added) == len(first.partitions) and first.format != "arrow stream":
+        if added and by_polars:
             frame = _scan(run, added)
-        else:  # Polars would let a folder's name override a column of the file
+        else:
             values = pl.DataFrame({key: [first.partitions[key]] for key in added}, dict.fromkeys(added, pl.String))
             frame = _scan(run).with_columns(pl.lit(_cast(each, added[each.name])).first() for each in values)
         result.append((first.name, frame))
     return result
 
 
+def _scannable(file: File, scratch: Scratch) -> tuple[File, pl.Schema]:
+    """The file and its schema. Polars cannot scan times at an offset such as +05:30, so those need a copy."""
+    with reading(file.name), zones.any_offset(_stored_schema(file)):
+        schema = _scan([file]).collect_schema()
+        if not zones.bare_offsets(schema):
+            return file, schema
+        frame, copy = zones.with_named_zones(_scan([file]).collect()), scratch.path()
+        frame.write_ipc_stream(copy)
+    return replace(file, path=copy, format="arrow stream"), frame.schema
+
+
+def _stored_schema(file: File) -> bytes:
+    if file.format != "parquet":
+        return file.head()
+    with file.path.open("rb") as stream:
+        return base64.b64decode(pl.read_parquet_metadata(stream).get("ARROW:schema", ""))
+
+
 def _cast(text: pl.Series, dtype: pl.DataType) -> pl.Series:
     return text.str.to_date("%F") if dtype == pl.Date else text.cast(dtype)
 
 
-def _layout(file: File) -> tuple[list[tuple[str, pl.DataType]], str, object]:
-    with reading(file.name):
-        schema = _scan([file]).collect_schema()
+def _layout(file: File, schema: pl.Schema) -> tuple[list[tuple[str, pl.DataType]], str, bool, object]:
     added = {key: value for key, value in file.partitions.items() if key not in schema}
+    # Polars would let a folder's name override a column of the file.
     by_polars = len(added) == len(file.partitions) and file.format != "arrow stream"
-    return list(schema.items()), file.format, list(added) if by_polars else added
+    return list(schema.items()), file.format, by_polars, list(added) if by_polars else added
 
 
 def _scan(files: Sequence[File], hive: dict[str, pl.DataType] | None = None) -> pl.LazyFrame:
@@ -107,7 +202,7 @@ def _partition_dtype(values: list[str | None]) -> pl.DataType:
     return pl.String()
 
 
-def stacked(frames: list[pl.LazyFrame]) -> pl.LazyFrame:
+def _stacked(frames: list[pl.LazyFrame]) -> pl.LazyFrame:
     """The frames one below the other, each column in the narrowest dtype that holds them all."""
     if len(frames) == 1:
         return frames[0]
