@@ -1,8 +1,9 @@
-"""Write results as CSV that is safe in a spreadsheet and as JSON that any parser accepts."""
+"""Write results as aligned text, as CSV that is safe in a spreadsheet, and as JSON that any parser accepts."""
 
 import json
 import math
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from datetime import date, time
 from decimal import Decimal
 
@@ -11,6 +12,22 @@ import polars as pl
 # The first characters that make a spreadsheet run a cell (OWASP, "CSV Injection"), also behind padding.
 _FORMULA = r"^(?:[\t\r\n]|\s*[=+\-@＝＋－＠])"
 _NUMBER = r"^[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?$"
+
+
+def table_text(rows: Sequence[Sequence[str]], numeric: Sequence[bool], *, markdown: bool = False) -> str:
+    """A header and its rows in columns that line up in any script, with the numeric ones to the right."""
+    from tabulate import tabulate
+
+    cells = [[terminal_text(cell) for cell in row] for row in rows]
+    sides = ["right" if is_number else "left" for is_number in numeric]
+    return tabulate(
+        cells, "firstrow" if markdown else (), "pipe" if markdown else "plain", colalign=sides, disable_numparse=True
+    )
+
+
+def terminal_text(text: str) -> str:
+    """Control characters in a name would otherwise act on the terminal."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)
 
 
 def csv_text(frame: pl.DataFrame) -> str:

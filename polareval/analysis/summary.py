@@ -3,6 +3,7 @@
 import polars as pl
 
 from polareval.analysis.results import metrics, per_class
+from polareval.export import table_text
 from polareval.inputs.table import Table
 
 _RATES = ("precision", "recall", "f1")
@@ -23,11 +24,10 @@ def _of_model(table: Table) -> str:
     body = [[row["class"], *(_rate(row[rate]) for rate in _RATES), _size(row["support"])] for row in classes.to_dicts()]
     foot = [["accuracy", "", "", values["accuracy"], _size(total)]]
     foot += [[kind, *(values[f"{rate}_{kind}"] for rate in _RATES), _size(total)] for kind in _AVERAGES]
-    lines = [[table.models[0].name, *_RATES, "support"], *body, [""], *foot]
-    width = max(len(line[0]) for line in lines)
-    text = [(line[0].ljust(width) + "".join(cell.rjust(11) for cell in line[1:])).rstrip() for line in lines]
+    lines = [[table.models[0].name, *_RATES, "support"], *body, [""] * 5, *foot]
+    text = table_text(lines, [False, True, True, True, True])
     notes = found.select(pl.col("note").drop_nulls().unique(maintain_order=True)).to_series()
-    return "\n".join([*text, *(f"Note: {note}." for note in notes)])
+    return "\n".join([text, *(f"Note: {note}." for note in notes)])
 
 
 def _rate(value: float | None) -> str:

@@ -1,14 +1,12 @@
 """Print a result as a table for people, or as CSV or JSON for programs."""
 
 import math
-import re
-import unicodedata
 from collections.abc import Sequence
 
 import click
 import polars as pl
 
-from polareval.export import csv_text, json_text
+from polareval.export import csv_text, json_text, table_text, terminal_text
 
 _OPTIONAL = ("class", "note", "positives", "lower", "upper")
 
@@ -31,9 +29,10 @@ def as_table(frame: pl.DataFrame, by: Sequence[str] = ()) -> str:
         notes = {note: f"[{i}]" for i, note in enumerate(frame["note"].drop_nulls().unique(maintain_order=True), 1)}
         frame = frame.with_columns(note=pl.Series([notes.get(note) for note in frame["note"]], dtype=pl.String))
     shown = [column for column in frame if column.name in keys or column.name not in _OPTIONAL or column.count()]
-    columns = [_aligned(column, _texts(column, is_key=column.name in keys)) for column in shown]
-    lines = ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]
-    return "\n".join([*lines, *[""] * bool(notes), *(f"{mark} {_plain(note)}" for note, mark in notes.items())])
+    columns = [[column.name, *_texts(column, is_key=column.name in keys)] for column in shown]
+    table = table_text(list(zip(*columns, strict=True)), [column.dtype.is_numeric() for column in shown])
+    footnotes = "\n".join(f"{mark} {terminal_text(note)}" for note, mark in notes.items())
+    return f"{table}\n\n{footnotes}" if notes else table
 
 
 def _texts(column: pl.Series, *, is_key: bool) -> list[str]:
@@ -44,22 +43,3 @@ def _texts(column: pl.Series, *, is_key: bool) -> list[str]:
     digits = 0 if column.name in ("tp", "fp", "fn", "tn") and (column % 1 == 0).all() else 3
     least = 0.001 if column.name.startswith("p_") else -math.inf
     return [null if value is None else f"<{least}" if value < least else f"{value:.{digits}f}" for value in column]
-
-
-def _aligned(column: pl.Series, texts: list[str]) -> list[str]:
-    texts = [_plain(text) for text in (column.name, *texts)]
-    sizes = [_width(text) for text in texts]
-    widest = max(sizes)
-    pads = [" " * (widest - size) for size in sizes]
-    return [pad + text if column.dtype.is_numeric() else text + pad for text, pad in zip(texts, pads, strict=True)]
-
-
-def _plain(text: str) -> str:
-    """Control characters in a name would otherwise act on the terminal."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)
-
-
-def _width(text: str) -> int:
-    if text.isascii():
-        return len(text)
-    return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
