@@ -13,6 +13,7 @@ from typing import Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 from polareval.audit.result import Kind
+from polareval.audit.sources.origin import Origin, OriginError
 from polareval.audit.window import Days, Window
 from polareval.engine import registry
 from polareval.engine.metric import Metric
@@ -49,12 +50,8 @@ class Config:
     name: str
     alpha: float
     roles: Roles
-    options: FileOptions
-    sources: tuple[str, ...]
-    url_env: str | None
-    table: str | None
-    spark_table: str | None
-    partition: str | None
+    data: Origin
+    labels: Origin | None
     window: Window
     rules: tuple[Rule, ...]
     output: Path
@@ -64,11 +61,11 @@ class Config:
     @property
     def variables(self) -> list[str]:
         """The environment variables that hold its secrets."""
-        return [name for name in (self.url_env, self.urls_env) if name]
-
-    @property
-    def source_name(self) -> str:
-        return self.spark_table or self.table or ", ".join(Path(source).name for source in self.sources)
+        return list(
+            dict.fromkeys(
+                filter(None, [*self.data.variables, *(self.labels.variables if self.labels else []), self.urls_env])
+            )
+        )
 
     @property
     def needs_labels(self) -> bool:
@@ -102,13 +99,14 @@ _TABLE = (dict,), "a table, under a heading in square brackets"
 _DAYS = (str,), 'a number of days or weeks, such as "7d" or "4w"'
 _KEYS: dict[str, dict[str, tuple[tuple[type, ...], str]]] = {
     "": {"name": _TEXT, "alpha": _NUMBER, "rules": ((list,), "tables, each under [[rules]]")}
-    | dict.fromkeys(["data", "window", "output", "notify"], _TABLE),
+    | dict.fromkeys(["data", "labels", "window", "output", "notify"], _TABLE),
     "data": dict.fromkeys(["url_env", "table", "spark_table", "partition", "encoding", "date_format"], _TEXT)
     | dict.fromkeys(["label", "model", "fold", "time", "every", "weight", "count", "id", "missing"], _TEXT)
     | {"source": _NAMES, "segments": _NAMES, "score": _MODELS, "prediction": _MODELS}
     | {"probabilities": ((dict,), '{ class = "column" }'), "positive": ((str, int, float, bool), "a label")}
     | {"threshold": ((int, float, dict), "a number, or { model = number }"), "confidence": _NUMBER}
-    | {"approximate": ((bool,), "true or false"), "sheet": ((str, int), "a name or a number")},
+    | {"approximate": ((bool,), "true or false"), "sheet": ((str, int), "a name or a number"), "timeout": _NUMBER},
+    "labels": dict.fromkeys(["url_env", "table", "spark_table"], _TEXT) | {"source": _NAMES, "timeout": _NUMBER},
     "window": {"length": _DAYS, "label_delay": _DAYS, "timezone": _TEXT, "stored_timezone": _TEXT}
     | {"reference": ((str, list), 'a length such as "28d", or two dates'), "min_rows": _WHOLE},
     "rules": {"metric": _TEXT, "min": _NUMBER, "max": _NUMBER, "max_drop": _NUMBER, "baseline": _TEXT}
@@ -217,7 +215,8 @@ def _config(path: Path, top: _Section) -> Config:
     tables = stated_rules and all(isinstance(rule, dict) for rule in stated_rules)
     top.require(tables, "rules", "An audit needs at least one rule, under [[rules]].")
     top.require(0 < top.get("alpha", 0.01) < 0.5, "alpha", "alpha must lie between 0 and 0.5, as in 0.01.")
-    _check_source(data)
+    origin = _origin(path, data)
+    data.require(data.get("time") or not origin.partition, "partition", "partition needs a `time` column.")
     with data.at(""):
         given: dict[str, Any] = {"label": ""}
         given |= {part.name: data.get(part.name) for part in fields(Roles) if part.name in data.values}
@@ -241,12 +240,8 @@ def _config(path: Path, top: _Section) -> Config:
         name=top.get("name", path.stem),
         alpha=top.get("alpha", 0.01),
         roles=roles,
-        options=FileOptions(*map(data.get, ("encoding", "sheet", "date_format"))),
-        sources=tuple(as_list(data.get("source"))),
-        url_env=data.get("url_env"),
-        table=data.get("table"),
-        spark_table=data.get("spark_table"),
-        partition=data.get("partition"),
+        data=origin,
+        labels=_origin(path, _Section(top.file, top.text, "labels", top.get("labels"))) if top.get("labels") else None,
         window=days,
         rules=tuple(rules),
         output=path.parent / Path(output.get("dir", "audits")).expanduser(),
@@ -255,17 +250,22 @@ def _config(path: Path, top: _Section) -> Config:
     )
 
 
-def _check_source(data: _Section) -> None:
-    ways = [key for key in ("source", "url_env", "spark_table") if data.get(key)]
-    message = "Say where the rows are with one of source, url_env (with table) and spark_table."
-    data.require(len(ways) == 1, ways[-1] if ways else "", message)
-    sources = as_list(data.get("source"))
-    message = "source takes paths. Put a database URL in an environment variable, and name that in url_env."
-    data.require(not any("://" in source for source in sources), "source", message)
-    data.require(data.get("table") or not data.get("url_env"), "url_env", "Name the database's table in table.")
-    one_database = data.get("url_env") or len(sources) == 1
-    data.require(one_database or not data.get("table"), "table", "table needs url_env, or one SQLite file.")
-    data.require(data.get("time") or not data.get("partition"), "partition", "partition needs a `time` column.")
+def _origin(path: Path, keys: _Section) -> Origin:
+    origin = Origin(
+        path.parent,
+        tuple(as_list(keys.get("source"))),
+        options=FileOptions(*map(keys.get, ("encoding", "sheet", "date_format"))),
+        **{
+            key: keys.get(key)
+            for key in ("url_env", "table", "spark_table", "partition", "timeout")
+            if key in keys.values
+        },
+    )
+    try:
+        origin.check()
+    except OriginError as error:
+        keys.require(False, error.key, str(error))
+    return origin
 
 
 def _window(window: _Section) -> Window:

@@ -147,7 +147,7 @@ class Period:
     def _checked(self, frame: Any, roles: Roles) -> Table | None:
         if self.loaded.is_empty(frame):
             return None
-        return replace(check(frame, roles, FileOptions()), source_name=self.loaded.config.source_name)
+        return replace(check(frame, roles, FileOptions()), source_name=self.loaded.source_name)
 
 
 def _without_labels(roles: Roles) -> Roles:

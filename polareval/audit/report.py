@@ -43,7 +43,7 @@ def files(
     context: dict[str, Any] = {
         "title": f"{result.name}, {result.date}",
         "audit": result,
-        "source": config.source_name,
+        "source": config.data.name,
         "alpha": config.alpha,
         "failures": result.failed[:_MOST_FAILURES],
         "more_failures": len(result.failed[_MOST_FAILURES:]),

@@ -58,6 +58,10 @@ class Check:
         return json.dumps([self.kind, self.metric, self.model, self.class_, levels, self.baseline])
 
     @property
+    def subject(self) -> str:
+        return " ".join(filter(None, [self.metric, self.model, self.class_, self.where]))
+
+    @property
     def where(self) -> str:
         return " and ".join(f"{column} = {printable(level)}" for column, level in self.segment.items())
 

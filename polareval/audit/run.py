@@ -37,6 +37,7 @@ def run_audit(
     since: dt.date | str | None = None,
     catch_up: bool = False,
     accept: bool = False,
+    data: object = None,
 ) -> AuditResult:
     """Audit a day by the TOML file `config`, store the result, send any alerts, and return it.
 
@@ -44,7 +45,7 @@ def run_audit(
     have no verdict, and `catch_up` those since the audit last ran. `accept` takes the day's level as the
     new normal. A faulty config raises; whatever else stops the audit gives a result of status "error".
     """
-    return run_audits(config, date, since=since, catch_up=catch_up, accept=accept)[-1]
+    return run_audits(config, date, since=since, catch_up=catch_up, accept=accept, data=data)[-1]
 
 
 def run_audits(
@@ -54,6 +55,7 @@ def run_audits(
     since: dt.date | str | None = None,
     catch_up: bool = False,
     accept: bool = False,
+    data: object = None,
 ) -> list[AuditResult]:
     """As `run_audit`, with the result of every day that was run, oldest first."""
     try:
@@ -74,7 +76,7 @@ def run_audits(
             if catch_up and timed and history.results:
                 recent = max(history.results[0].date, last - _RETRY_DAYS * DAY)
                 first = min(first, recent, history.results[-1].date + DAY)
-            results = list(_nights(config, history, outbox, Days(first, last), accept, since is not None))
+            results = list(_nights(config, history, outbox, Days(first, last), accept, since is not None, data))
             try:
                 write_whole({config.output / "index.html": report.index(config, history).encode()})
             except _FAULTS as error:
@@ -91,7 +93,7 @@ def run_audits(
 
 
 def _nights(
-    config: Config, history: History, outbox: Outbox, days: Days, accept: bool, asked: bool
+    config: Config, history: History, outbox: Outbox, days: Days, accept: bool, asked: bool, data: object
 ) -> Iterator[AuditResult]:
     """Run the last day, and before it those that need it."""
     filled = False
@@ -102,7 +104,7 @@ def _nights(
         if day < days.last and stored and stored.status != "error" and not stale:
             continue
         log.info("Auditing %s", day)
-        result, files = _night(config, history, day, accept and day == days.last)
+        result, files = _night(config, history, day, accept and day == days.last, data)
         outbox.add(news(result, history))
         if history.keeps(result):
             result.notes.append(f"The earlier result of {day} is kept.")
@@ -119,7 +121,9 @@ def _nights(
             yield result
 
 
-def _night(config: Config, history: History, day: dt.date, accept: bool) -> tuple[AuditResult, dict[str, bytes]]:
+def _night(
+    config: Config, history: History, day: dt.date, accept: bool, data: object
+) -> tuple[AuditResult, dict[str, bytes]]:
     result, stored, before = _blank(config, day), history.get(day), history.before(day)
     accept = accept or bool(stored and stored.accepted)
     accepted = result.window if accept else history.accepted(day - DAY)
@@ -135,7 +139,7 @@ def _night(config: Config, history: History, day: dt.date, accept: bool) -> tupl
     # Until the rules have been judged, the night passes on what it was given.
     result.held = before.held if before else []
     try:
-        with load(config, [days for days in (result.window, result.reference_days) if days]) as loaded:
+        with load(config, [days for days in (result.window, result.reference_days) if days], data) as loaded:
             memory = Memory(result.held, day, config, accepted, accept=accept)
             tonight = Period(loaded, result.window)
             reference = Period(loaded, result.reference_days, lenient=True) if result.reference_days else None

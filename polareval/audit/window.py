@@ -1,6 +1,6 @@
 """Which days an audit looks at, and the instants at which they begin and end."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from zoneinfo import ZoneInfo
@@ -24,7 +24,13 @@ class Days:
         return cls(date.fromisoformat(stored["first"]), date.fromisoformat(stored["last"]))
 
     def __iter__(self) -> Iterator[date]:
-        return (self.first + step * DAY for step in range((self.last - self.first).days + 1))
+        return (self.first + step * DAY for step in range(len(self)))
+
+    def __len__(self) -> int:
+        return max(0, (self.last - self.first).days + 1)
+
+    def __contains__(self, day: date) -> bool:
+        return self.first <= day <= self.last
 
     def __str__(self) -> str:
         return str(self.first) if self.first == self.last else f"{self.first} to {self.last}"
@@ -47,6 +53,7 @@ class Window:
     stored_timezone: str = "UTC"
     reference: int | Days = 28
     min_rows: int = 100
+    label_patience: int = 7  # days without new labels, before that is an error
 
     def today(self) -> date:
         return datetime.now(ZoneInfo(self.timezone)).date()
@@ -67,7 +74,29 @@ class Window:
             return rolling
         return Days(max(rolling.first, accepted.first), max(rolling.last, accepted.last))
 
-    def widened(self, spans: Iterable[Days]) -> list[Days]:
+
+@dataclass(frozen=True)
+class Cut:
+    """The rows whose `time` falls on some days. With no days, that is all rows."""
+
+    time: str = ""
+    spans: Sequence[Days] = ()
+    window: Window = Window()
+
+    @property
+    def widened(self) -> list[Days]:
         """Every date that these days' instants can bear, in whatever zone they were written down."""
-        ends = (days.instants(self.timezone) for days in spans)
+        ends = (days.instants(self.window.timezone) for days in self.spans)
         return [Days((start - DAY / 2).date(), (end + timedelta(hours=14)).date()) for start, end in ends]
+
+    def bounds(self, *, dates: bool, zoned: bool) -> list[tuple[date, date]]:
+        """Where each span starts and ends, in a column's own terms: a filter on a bare column is pushed down."""
+        if dates:
+            return [(days.first, days.last + DAY) for days in self.spans]
+        stored = ZoneInfo(self.window.stored_timezone)
+
+        def written(instant: datetime) -> datetime:
+            return instant if zoned else instant.astimezone(stored).replace(tzinfo=None)
+
+        ends = (days.instants(self.window.timezone) for days in self.spans)
+        return [(written(start), written(end)) for start, end in ends]

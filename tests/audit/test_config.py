@@ -49,7 +49,6 @@ max_drop = 0.02
         ('"recall"', '"fp"', "grows with the number of rows"),
         ('time = "at"', "", "needs a `time` column"),
         ('label = "y"', "", "roc_auc needs a `label` column"),
-        ('source = "rows.parquet"', "", "Say where the rows are"),
         ('source = "rows.parquet"', 'url_env = "DB"', "Name the database's table"),
         ('timezone = "Europe/Berlin"', 'length = "12h"', "is not a number of days or weeks"),
         ('timezone = "Europe/Berlin"', 'reference = "0d"', "more than nothing"),

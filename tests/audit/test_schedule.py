@@ -6,9 +6,9 @@ import subprocess
 from datetime import UTC, datetime, timedelta
 
 import pytest
-import yaml
 
 import polareval as pe
+from polareval.audit.secrets import load_env_file
 
 AWKWARD = 'it\'s 100% "$HOME" `x` [a]\\\\ é;#'
 THEIRS = b"MAILTO=ops\n# caf\xe9\n\n5 4 * * * backup --all  \n"
@@ -41,7 +41,7 @@ def crontab(tmp_path, monkeypatch):
 def test_the_cron_line_runs_under_sh_in_an_empty_environment(cli, awkward, webhook, through_cron):
     awkward.write(more=webhook.config)
     secrets = awkward.folder / "secrets.env"
-    secrets.write_text(f"ALERTS='{os.environ['ALERTS']}'\n")
+    secrets.write_text(f"ALERTS={os.environ['ALERTS']}?method=post&verify=yes\n")  # a shell would stop at the &
     line = cli("schedule", awkward.config, "--at", "2:05", "--env-file", secrets).stdout.removesuffix("\n")
     assert line.startswith("5 2 * * * ") and not re.search(r"\n|(?<!\\)%", line)
     command = line.split(" ", 5)[5]
@@ -54,7 +54,7 @@ def test_the_cron_line_runs_under_sh_in_an_empty_environment(cli, awkward, webho
     assert len(webhook.messages) == 1 and "T0kenS3cret" not in line
 
 
-@pytest.mark.parametrize("content", [None, "ALERTS=json://127.0.0.1:1/T0kenS3cret(\n"])
+@pytest.mark.parametrize("content", [None, "ALERTS json://127.0.0.1:1/T0kenS3cret(\n"])
 def test_a_missing_or_faulty_file_of_secrets_does_not_stop_the_audit(cli, awkward, tmp_path, content):
     awkward.write(more='[notify]\nurls_env = "ALERTS"')
     if content:
@@ -73,20 +73,26 @@ def test_the_systemd_units_verify(cli, program, awkward, tmp_path):
     service, timer = (path.read_text() for path in sorted((tmp_path / "units").iterdir()))
     assert 'it\'s 100%% \\"$HOME\\" `x` [a]\\\\\\\\ é;#/audit.toml"' in service
     assert "OnCalendar=*-*-* 02:00:00\nPersistent=true" in timer
+    assert "\nTimeoutStartSec=6h\n" in service
 
 
-def test_the_workflow_runs_from_the_repository_and_keeps_its_history(cli, awkward, tmp_path):
-    (tmp_path / ".git").mkdir()
-    awkward.write(more='[notify]\nurls_env = "ALERTS"')
-    workflow = yaml.safe_load(cli("schedule", awkward.config, "--at", "23:30", "--for", "github").stdout)
-    assert workflow[True]["schedule"] == [{"cron": "30 23 * * *"}]  # YAML 1.1 reads `on` as true
-    *_, install, restore, run, save, _ = workflow["jobs"]["audit"]["steps"]
-    assert "polareval[alerts] @ " in install["run"]  # from a URL, never by a name that a stranger may hold
-    assert run["env"] == {"ALERTS": "${{ secrets.ALERTS }}"}
-    assert (save["if"], save["with"]["path"]) == ("always()", restore["with"]["path"])
-    echoed = run["run"].replace("polareval audit", "printf '%s\\n'")
-    config = subprocess.check_output(["sh", "-c", echoed], text=True).splitlines()[0]
-    assert (tmp_path / config, tmp_path / save["with"]["path"]) == (awkward.config, awkward.output)
+@pytest.mark.parametrize(
+    ("written", "value"),
+    [
+        ("A=json://h/p?a=1&b=$HOME;(`x`) #c  ", "json://h/p?a=1&b=$HOME;(`x`) #c"),
+        (r"  A = it's \"so\" a\\b\c", 'it\'s "so" a\\bc'),
+        ("A='one\\ \"x\"\nB=two' \n", 'one\\ "x"\nB=two'),
+        (r'A="\"\$x\\ \n"', r'"$x\ \n'),
+        ("A=one\\\ntwo\n", "onetwo"),
+        ("A=old\nA=new\n# A=no\n; A=no\nA\n", "new"),
+        ("\ufeffexport A='as for a shell, from Notepad'\r\n", "as for a shell, from Notepad"),
+    ],
+)
+def test_a_file_of_secrets_is_read_by_the_rules_of_systemd(tmp_path, monkeypatch, written, value):
+    monkeypatch.setattr(os, "environ", {})
+    (tmp_path / "env").write_bytes(written.encode())
+    load_env_file(tmp_path / "env")
+    assert os.environ == {"A": value}
 
 
 def test_install_and_remove_change_only_our_own_entry(cli, audit, awkward, crontab):

@@ -1,36 +1,17 @@
 """Every source gives the same night, cut in the right time zone, and is asked for that night alone."""
 
-import logging
-import os
-import shutil
-import socket
-import sqlite3
-import subprocess
-import tempfile
-from contextlib import closing
-from datetime import UTC, datetime
-from pathlib import Path
+from datetime import UTC, date, datetime
 
 import polars as pl
-import psycopg
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from polareval.audit.secrets import redacted
+from polareval.audit.config import load_config
+from polareval.audit.sources.loading import DAY_COLUMN, load
+from polareval.audit.window import Days
+from tests.audit.new_york import NEW_YORK, assert_the_eighth_in_new_york
 
-PASSWORD = "Tr0ub4dor"
-NEW_YORK = 'reference = "4d"\ntimezone = "America/New_York"'
-
-
-def assert_the_eighth_in_new_york(result, frame):
-    """The clocks went forward that day, so it had 23 hours."""
-    day = pl.col("at").dt.convert_time_zone("America/New_York").dt.day()
-    night, before = frame.filter(day == 8), frame.filter(day.is_between(4, 7))
-    assert result.errors == []
-    assert (result.rows["total"], result.rows["reference"]) == (night.height, before.height)
-    assert result.checks.select("value", "reference").row(0) == pytest.approx(
-        [roc_auc_score(part["y"], part["gbm"]) for part in (night, before)], abs=1e-4
-    )
+LIMIT = '[[rules]]\nmetric = "roc_auc"\nmin = 0.5'
 
 
 @pytest.mark.parametrize(
@@ -117,167 +98,72 @@ def test_folders_by_date_of_loading_hide_no_rows(audit, nights):
     assert_the_eighth_in_new_york(audit.write(source="hive", window=NEW_YORK).run(8), frame)
 
 
-@pytest.fixture
-def sqlite(audit, monkeypatch):
-    """Fill a SQLite table, and collect the statements that are run on it from then on."""
-    statements, connect = [], sqlite3.connect
+@pytest.mark.parametrize("zone", ["America/New_York", "Asia/Tokyo"])
+@pytest.mark.parametrize("source", ["rows.parquet", "rows.csv"])
+def test_a_date_that_is_written_as_its_midnight_is_that_day_in_any_zone(audit, nights, source, zone):
+    frame = nights().with_columns(pl.col("at").dt.date().cast(pl.Datetime))
+    frame.write_csv(audit.folder / "rows.csv")
+    night = frame.filter(at=datetime(2026, 3, 8))
+    result = audit.write(frame, LIMIT, source=source, window=f'timezone = "{zone}"').run(8)
+    assert result.checks["value"][0] == pytest.approx(roc_auc_score(night["y"], night["gbm"]))
 
-    class Traced(sqlite3.Cursor):
-        def execute(self, *arguments):
-            statements.append(arguments)
-            return super().execute(*arguments)
 
-    class Connection(sqlite3.Connection):
-        def cursor(self):
-            return super().cursor(Traced)
-
-    def fill(frame):
-        with closing(connect(audit.folder / "rows.db")) as database, database:
-            database.execute('CREATE TABLE "my ""scores" (at, region, y, gbm, logit)')
-            database.execute('CREATE INDEX by_time ON "my ""scores" (at)')
-            database.executemany('INSERT INTO "my ""scores" VALUES (?, ?, ?, ?, ?)', frame.rows())
-        monkeypatch.setattr(sqlite3, "connect", lambda *a, **k: connect(*a, **k, factory=Connection))
-        return statements
-
-    return fill
+def test_a_time_that_the_clocks_skipped_keeps_its_row(audit):
+    frame = pl.DataFrame({"at": [datetime(2026, 3, 8, 2, 30)], "y": 1, "gbm": 0.5})
+    audit.write(frame, window='stored_timezone = "America/New_York"')
+    with load(load_config(audit.config), [Days.ending(date(2026, 3, 8), 1)]) as loaded:
+        assert loaded.frame[DAY_COLUMN].to_list() == [date(2026, 3, 8)]
 
 
 @pytest.mark.parametrize(
-    "written",
+    "form",
     [
-        pl.col("at").dt.to_string("%Y-%m-%d %H:%M:%S"),
-        pl.col("at").dt.to_string("%Y-%m-%dT%H:%M:%S%.3fZ"),
-        pl.col("at").dt.convert_time_zone("Pacific/Kiritimati").dt.to_string("%Y-%m-%d %H:%M:%S%:z"),
-        pl.col("at").dt.convert_time_zone("Etc/GMT+12").dt.to_string("%Y-%m-%d %H:%M:%S%:z"),
-        pl.col("at").dt.epoch("s"),
-        pl.col("at").dt.epoch("ms"),
+        pl.DataFrame.clone,
+        pl.DataFrame.lazy,
+        pl.DataFrame.to_pandas,
+        pl.DataFrame.to_arrow,
+        lambda frame: frame.cast(pl.String),
     ],
 )
-def test_sqlite_is_read_once_through_its_index_with_bound_parameters(audit, nights, sqlite, written):
-    frame = nights()
-    statements = sqlite(frame.with_columns(written))
-    audit.write(source="rows.db", table='my "scores', window=NEW_YORK, segments=["region"], formats=["html"])
+@pytest.mark.parametrize("source", [None, "not-there.parquet"])
+def test_a_frame_stands_in_for_the_source(audit, nights, form, source):
+    audit.write(source=source, window=NEW_YORK)
+    assert_the_eighth_in_new_york(audit.run(8, data=form(nights())), nights())
+
+
+def test_a_config_with_no_source_asks_for_a_frame(audit):
+    assert "pass a frame to run_audit as data=" in audit.write(source=None).run(8).errors[0]
+
+
+def with_ids(frame):
+    return frame.with_row_index("id").with_columns(pl.col("id").cast(pl.Int64) + 10**15)
+
+
+@pytest.mark.parametrize("ids", [pl.Int64, pl.String, pl.Float64])
+@pytest.mark.parametrize("source", ["labels", "labels/{date}.parquet"])
+def test_labels_are_joined_from_their_own_table(audit, nights, source, ids):
+    frame = with_ids(nights())
+    labels = frame.select(pl.col("id").cast(ids), "y").reverse()
+    labels.write_parquet(audit.folder / "labels/2026-03-20.parquet", mkdir=True)
+    pl.concat([labels, labels.with_columns(y=pl.lit(None, pl.Int64))]).write_parquet(
+        audit.folder / "labels/2026-03-21.parquet"
+    )
+    audit.write(frame.drop("y"), id="id", window=NEW_YORK, more=f'[labels]\nsource = "{source}"')
     assert_the_eighth_in_new_york(audit.run(8), frame)
-    ((query, bounds),) = statements
-    assert "2026" not in query and "logit" not in query
-    with closing(sqlite3.connect(audit.folder / "rows.db")) as database:
-        plan = str(database.execute(f"EXPLAIN QUERY PLAN {query}", bounds).fetchall())
-    assert "USING INDEX by_time" in plan and "SCAN" not in plan
 
 
-def test_sqlite_says_what_is_missing(audit, nights, sqlite, monkeypatch):
-    sqlite(nights().with_columns(pl.col("at").dt.epoch("s")))
-    monkeypatch.setenv("DB", "sqlite:///rows.db")
-    keys = {"source": None, "url_env": "DB", "table": 'my "scores'}
-    assert 'Did you mean "gbm"?' in audit.write(**keys, score="gbn").run(8).errors[0]
-    assert "no such table" in audit.write(**keys | {"table": "t"}).run(8).errors[0]
-    assert "no rows on 2026-03-30" in audit.write(**keys).run(30).errors[0]
-    monkeypatch.setenv("DB", "sqlite:///other.db")
-    assert "no SQLite file" in audit.run(8).errors[0] and not (audit.folder / "other.db").exists()
-    monkeypatch.delenv("DB")
-    assert audit.run(8).errors == ["The environment variable DB is not set."]
-
-
-@pytest.fixture(scope="module")
-def postgres(program, nights):
-    """A server of our own on loopback: its host and port, and its log of statements."""
-    folders = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
-    initdb, pg_ctl = (program(name, *folders) for name in ("initdb", "pg_ctl"))
-    user = "nobody" if os.geteuid() == 0 else None  # PostgreSQL refuses to run as root
-    with tempfile.TemporaryDirectory() as home, socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-        probe.close()
-        Path(home, "password").write_text(PASSWORD)
-        if user:
-            shutil.chown(home, user)
-
-        def run(*command):
-            subprocess.run([*command, "-D", "data"], user=user, cwd=home, check=True, stdout=subprocess.DEVNULL)
-
-        run(
-            initdb,
-            "-U",
-            "auditor",
-            "--pwfile=password",
-            "-A",
-            "scram-sha-256",
-            "--no-sync",
-            "--no-locale",
-            "-EUTF8",
-        )
-        settings = f"-h 127.0.0.1 -p {port} -k '' -c log_statement=all -c timezone=Asia/Tokyo -c fsync=off"
-        run(pg_ctl, "start", "-w", "-l", "log", "-o", settings)
-        try:
-            with psycopg.connect(f"postgresql://auditor:{PASSWORD}@127.0.0.1:{port}/postgres") as database:
-                database.execute(
-                    'CREATE SCHEMA ml; CREATE TABLE ml.scores (at timestamptz, region text, y int, "100% gbm" numeric)'
-                )
-                with database.cursor().copy("COPY ml.scores FROM STDIN (FORMAT csv)") as copy:
-                    copy.write(nights().drop("logit").write_csv(include_header=False))
-                database.execute(
-                    "CREATE VIEW ml.typed AS SELECT *, at AT TIME ZONE 'UTC' AS naive, y::bool AS truth, "
-                    "(at AT TIME ZONE 'America/New_York')::date AS day, "
-                    "md5(region)::uuid AS key FROM ml.scores"
-                )
-            yield f"127.0.0.1:{port}", Path(home, "log")
-        finally:
-            run(pg_ctl, "stop", "-w", "-m", "immediate")
-
-
-@pytest.mark.parametrize(("time", "label"), [("at", "y"), ("naive", "truth"), ("day", "y")])
-def test_postgres_gets_one_query_with_the_window_as_parameters(audit, nights, postgres, monkeypatch, time, label):
-    address, log = postgres
-    monkeypatch.setenv("DB", f"postgresql+psycopg://auditor:{PASSWORD}@{address}/postgres")
-    keys = {"time": time, "label": label, "score": "100% gbm", "segments": ["key"], "formats": ["html"]}
-    audit.write(source=None, url_env="DB", table="ml.typed", window=NEW_YORK, **keys)
-    before = len(log.read_text())
-    assert_the_eighth_in_new_york(audit.run(8), nights())
-    statements = log.read_text()[before:]
-    assert statements.count(f'WHERE (("{time}" >= $1 AND "{time}" < $2)') == 1
-    assert "BEGIN READ ONLY" in statements
-    assert not any(PASSWORD.encode() in path.read_bytes() for path in audit.output.glob("*/*"))
-
-
-@pytest.mark.parametrize(
-    ("url", "cause"),
-    [
-        ("postgresql://auditor:Xyzzy7@{address}/postgres", "authentication failed"),
-        ("postgresql://auditor:Xyzzy7%Plugh9@{address}/postgres", "percent-encoded"),
-        ("postgresql://auditor:Xyzzy7 Plugh9@{address}/postgres", "spaces"),
-        ("postgresql://{address}/postgres?user=auditor&password=Xyzzy7&Plugh9", "separator"),
-        ("postgresql://{address}/Xyzzy7/Plugh9@db?user=auditor&password=" + PASSWORD, "Cannot read"),
-        ("postgresql://auditor:Xyzzy7@[127.0.0.1/postgres", "IPv6"),
-        ("mysql://auditor:Xyzzy7@{address}/postgres", "must start with"),
-    ],
-)
-def test_a_secret_in_a_drivers_error_goes_no_further(audit, postgres, webhook, monkeypatch, caplog, url, cause):
-    caplog.set_level(logging.DEBUG, "polareval")
-    monkeypatch.setenv("DB", url.format(address=postgres[0]))
-    result = audit.write(source=None, url_env="DB", table="t", formats=["html"], more=webhook.config).run(8)
-    assert cause in result.errors[0]
-    files = [path.read_text() for path in audit.output.rglob("*.*") if path.suffix in (".json", ".html")]
-    everything = " ".join([repr(result), caplog.text, str(webhook.messages), *files]).lower()
-    assert len(files) == 3 and not any(word in everything for word in ("xyzzy", "plugh", PASSWORD.lower()))
-
-
-@pytest.mark.parametrize("password", ["Xyzzy7@Plugh9", "Xyzzy7/Plugh9", "Xyzzy7%40Plugh9", "Xyzzy7:Plugh9#?"])
-@pytest.mark.parametrize("form", ["postgresql://me:{}@db:5432/ml", "postgres://db?password={}"])
-def test_the_pieces_of_a_password_are_hidden_too(password, form):
-    error = 'failed to resolve host "plugh9@db": invalid port "Xyzzy7"'
-    hidden = redacted(error, form.format(password))
-    assert hidden.startswith('failed to resolve host "***@') and hidden.endswith('invalid port "***"')
-
-
-def test_a_password_is_hidden_where_the_host_was_left_out():
-    assert redacted('invalid port "Xyzzy7"', "postgresql://me:Xyzzy7/ml") == 'invalid port "***"'
+def test_a_row_waits_for_its_label_and_cannot_have_two(audit):
+    rows = pl.DataFrame({"id": ["a", "b", None], "gbm": 0.5})
+    audit.write(rows, LIMIT, id="id", time=None, window="", more='[labels]\nsource = "labels.csv"')
+    (audit.folder / "labels.csv").write_text("id,y\nb,1\n,0\nz,0\nz,1\n")
+    with load(load_config(audit.config), []) as loaded:
+        assert loaded.frame["y"].is_null().to_list() == [True, False, True]
+    (audit.folder / "labels.csv").write_text("id,y\nb,1\nb,0\n")
+    assert audit.run(8).errors == ["labels.csv has different labels for id = b. Keep one for each id."]
 
 
 @pytest.mark.spark
 def test_a_spark_table_is_filtered_by_spark(audit, nights, spark):
-    from polareval.audit.config import load_config
-    from polareval.audit.sources.loading import load
-
     frame = nights(20, broken=[8], where="west")
     frame = frame.with_columns(y=pl.when(pl.col("at") < datetime(2026, 3, 20, tzinfo=UTC)).then("y"))
     for (day,), part in frame.group_by(pl.col("at").dt.date()):
@@ -299,3 +185,16 @@ def test_a_spark_table_is_filtered_by_spark(audit, nights, spark):
         plan = loaded.frame._jdf.queryExecution().executedPlan().toString()
     assert "GreaterThanOrEqual(at," in plan.partition("PushedFilters")[2]
     assert "day" in plan.partition("PartitionFilters: [")[2].partition("]")[0]
+
+
+@pytest.mark.spark
+@pytest.mark.parametrize(
+    "time", ["at", "to_timestamp_ntz(at)", "to_timestamp_ntz(to_date(convert_timezone('America/New_York', at)))"]
+)
+def test_a_spark_frame_stands_in_for_the_source_and_gets_its_labels(audit, nights, spark, time):
+    frame = with_ids(nights())
+    frame.write_parquet(audit.folder / "rows.parquet")
+    rows = spark.read.parquet(str(audit.folder / "rows.parquet"))
+    rows.select("id", "y").createOrReplaceTempView("outcomes")
+    audit.write(source=None, id="id", window=NEW_YORK, more='[labels]\nspark_table = "outcomes"')
+    assert_the_eighth_in_new_york(audit.run(8, data=rows.selectExpr("id", "gbm", f"{time} AS at")), frame)

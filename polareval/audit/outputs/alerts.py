@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -18,6 +19,7 @@ Alert = list[str]  # its kind, its day and its text
 # By Apprise's names for them, the gravest first.
 _KINDS = {"failure": "failed", "warning": "could not run", "info": "partly recovered", "success": "recovered"}
 _MOST_LINES, _MOST_ALERTS, _TIMEOUT = 8, 10, 60
+_MENTION = re.compile(r"@(?=everyone|here|channel|all\b)|<(?=[@!])")  # a segment's name must not call a whole chat
 
 
 def news(result: AuditResult, history: History) -> list[Alert]:
@@ -82,7 +84,7 @@ def _deliver(name: str, urls: str, alerts: list[Alert], ending: str) -> tuple[bo
     try:
         import apprise
     except ImportError:
-        raise PolarevalError("They need Apprise: pip install 'polareval[alerts]'.") from None
+        raise PolarevalError("They need Apprise: pip install apprise") from None
     # Its log quotes addresses and servers' replies, so only the names of services are passed on.
     theirs = logging.getLogger("apprise")
     was_disabled, theirs.disabled = theirs.disabled, True
@@ -91,12 +93,17 @@ def _deliver(name: str, urls: str, alerts: list[Alert], ending: str) -> tuple[bo
         problems = [] if services.add(urls) else ["Apprise does not understand one of the addresses."]
         if not alerts or not services:
             return False, problems
+        # By default Apprise sends a message whole, and a service refuses one that is too long, night after night.
+        for service in services:
+            if service.overflow_mode == apprise.OverflowMode.UPSTREAM:
+                service.overflow_mode = apprise.OverflowMode.SPLIT
         # A recovery leads only if nothing else happened on the last day.
         last_day = max(day for _, day, _ in alerts)
         kind = min((kind for kind, day, _ in alerts if day == last_day), key=list(_KINDS).index)
+        body = "\n\n".join(text if day == last_day else f"{day}\n{text}" for _, day, text in alerts[::-1]) + ending
         outcome = services.notify(
             title=f"Audit {name} {_KINDS[kind]} on {last_day}",
-            body="\n\n".join(text if day == last_day else f"{day}\n{text}" for _, day, text in alerts[::-1]) + ending,
+            body=_MENTION.sub("\\g<0>\u200b", body),
             notify_type=kind,
             body_format=apprise.NotifyFormat.TEXT,
             timeout=_TIMEOUT,

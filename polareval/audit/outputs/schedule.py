@@ -8,12 +8,17 @@ import re
 import shlex
 import subprocess
 import sys
+from collections.abc import Mapping
 from datetime import time
 from importlib.metadata import distribution
 from pathlib import Path
 
+import jinja2
+
 from polareval.audit.config import Config
 from polareval.errors import PolarevalError
+from polareval.inputs.formats import remote
+from polareval.report.render import TEMPLATES
 
 log = logging.getLogger(__name__)
 
@@ -25,13 +30,11 @@ def default_env_file(config: Config) -> Path:
 
 def cron_line(config: Config, at: time, env_file: Path | None = None) -> str:
     """A crontab entry that needs nothing from the environment, and logs into the history folder."""
-    logged = (
-        f"mkdir -p {_cron_word(config.output)}; {' '.join(map(_cron_word, _command(config)))} "
-        f">> {_cron_word(config.output / 'cron.log')} 2>&1"
+    words = [*_command(config), *(["--env-file", str(env_file)] if env_file else [])]
+    return (
+        f"{at.minute} {at.hour} * * * mkdir -p {_cron_word(config.output)}; {' '.join(map(_cron_word, words))} "
+        f">> {_cron_word(config.output / 'cron.log')} 2>&1 {_mark(config.path)}"
     )
-    # On a line that it cannot parse, the shell would quote the secret and, without `command`, stop.
-    secrets = env_file and f'f={_cron_word(env_file)}; set -a; command . "$f" 2>/dev/null; '
-    return f"{at.minute} {at.hour} * * * {secrets or ''}{logged} {_mark(config.path)}"
 
 
 def edit_crontab(config: Path, line: str | None) -> bool:
@@ -54,69 +57,48 @@ def edit_crontab(config: Path, line: str | None) -> bool:
 
 def systemd_units(config: Config, at: time, env_file: Path | None = None) -> dict[str, str]:
     """A service and its timer, by file name."""
-    unit = f"polareval-{_slug(config)}"
-    heading = f"[Unit]\nDescription=Nightly polareval audit {_slug(config)}\n\n"
-    command = " ".join(
-        '"' + re.sub(r'(["\\])', r"\\\1", _one_line(word)).replace("%", "%%") + '"' for word in _command(config)
-    )
-    secrets = f"EnvironmentFile=-{_one_line(env_file).replace('%', '%%')}\n" if env_file else ""
-    return {
-        # The colon stops systemd from expanding a $ in a path.
-        f"{unit}.service": f"{heading}[Service]\nType=oneshot\n{secrets}ExecStart=:{command}\n",
-        f"{unit}.timer": f"{heading}[Timer]\nOnCalendar=*-*-* {at:%H:%M}:00\nPersistent=true\n\n"
-        "[Install]\nWantedBy=timers.target\n",
-    }
+    words = (re.sub(r'(["\\])', r"\\\1", _one_line(word)).replace("%", "%%") for word in _command(config))
+    values = {"name": _slug(config), "at": at, "words": list(words)}
+    values |= {"env_file": env_file and _one_line(env_file).replace("%", "%%")}
+    return {f"polareval-{_slug(config)}.{kind}": _filled(f"systemd.{kind}.j2", values) for kind in ("service", "timer")}
 
 
 def github_workflow(config: Config, at: time) -> dict[str, str]:
-    """A workflow, by file name, that carries the history from run to run in the Actions cache."""
+    """A workflow, by file name, that keeps the history in a branch of the repository."""
     root = next((folder for folder in config.path.parents if (folder / ".git").exists()), config.path.parent)
     audit, history = (Path(os.path.relpath(path, root)).as_posix() for path in (config.path, config.output))
     if "${{" in _one_line(audit + history) or history.split("/")[0] in (".", ".."):
         raise PolarevalError("A workflow needs the output folder inside the repository, and no ${{ in a path.")
-    unit, folder = f"polareval-{_slug(config)}", _yaml(history)
-    key = f"key: {unit}-run-${{{{ github.run_id }}}}-${{{{ github.run_attempt }}}}"
-    pango = "sudo apt-get update && sudo apt-get install -y libpango-1.0-0 libpangoft2-1.0-0 libharfbuzz-subset0"
-    lines = [
-        f"name: {unit}",
-        "on:",
-        "  schedule:",
-        f'    - cron: "{at.minute} {at.hour} * * *"  # UTC',
-        "  workflow_dispatch:",
-        f"concurrency: {unit}",
-        "permissions:",
-        "  contents: read",
-        "jobs:",
-        "  audit:",
-        "    runs-on: ubuntu-latest",
-        "    steps:",
-        "      - uses: actions/checkout@v5",
-        "      - uses: actions/setup-python@v6",
-        "        with:",
-        f'          python-version: "{sys.version_info.major}.{sys.version_info.minor}"',
-        *[f"      - run: {pango}"] * ("pdf" in config.formats),
-        *_install_step(config),
-        "      - uses: actions/cache/restore@v4",
-        "        with:",
-        f"          path: {folder}",
-        f"          {key}",
-        f"          restore-keys: {unit}-run-",
-        f"      - run: {_yaml(shlex.join(['polareval', 'audit', f'./{audit}', '--catch-up']))}",
-        *["        env:"] * bool(config.variables),
-        *(f"          {name}: ${{{{ secrets.{name} }}}}" for name in config.variables),
-        "      - uses: actions/cache/save@v4",
-        "        if: always()",
-        "        with:",
-        f"          path: {folder}",
-        f"          {key}",
-        "      - uses: actions/upload-artifact@v4",
-        "        if: always()",
-        "        with:",
-        f"          name: {unit}",
-        f"          path: {folder}",
-        "          retention-days: 14",
-    ]
-    return {f"{unit}.yml": "\n".join(lines) + "\n"}
+    source = _installed_from()
+    if not source:
+        log.warning(
+            "Set the repository variable POLAREVAL_SOURCE to where pip finds polareval, such as git+https://..."
+        )
+    values = {
+        "name": _slug(config),
+        "at": at,
+        "config": f"./{audit}",
+        "history": history,
+        "python": f"{sys.version_info.major}.{sys.version_info.minor}",
+        "pdf": "pdf" in config.formats,
+        "extras": ",".join(_extras(config)),
+        "source": source,
+        "variables": config.variables,
+    }
+    return {f"polareval-{_slug(config)}.yml": _filled("github.yml.j2", values)}
+
+
+def _filled(template: str, values: Mapping[str, object]) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(TEMPLATES / "schedules"),
+        variable_start_string="<{",  # {{ is GitHub's
+        variable_end_string="}>",
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters["yaml"] = lambda text: json.dumps(text, ensure_ascii=False)
+    return environment.get_template(template).render(values)
 
 
 def _command(config: Config) -> list[str]:
@@ -124,25 +106,23 @@ def _command(config: Config) -> list[str]:
     return [sys.executable, "-P", "-m", "polareval", "audit", str(config.path), "--catch-up"]
 
 
-def _install_step(config: Config) -> list[str]:
-    """This very commit, with the extras that the config needs.
+def _extras(config: Config) -> list[str]:
+    origins = [config.data, *filter(None, [config.labels])]
+    needs = {
+        "alerts": config.urls_env,
+        "delta": any(remote.is_url(source) for origin in origins for source in origin.sources),
+        "postgres": any(origin.url_env for origin in origins),
+        "spark": config.data.spark_table,
+    }
+    return [extra for extra, needed in needs.items() if needed]
 
-    Never by name alone: whoever held that name on a package index would be handed the audit's secrets.
-    """
-    needs = {"alerts": config.urls_env, "postgres": config.url_env, "spark": config.spark_table}
-    extras = ",".join(extra for extra, needed in needs.items() if needed)
-    name = f"polareval[{extras}]" if extras else "polareval"
+
+def _installed_from() -> str | None:
+    """This very commit. Never a name alone: whoever held it on a package index would be handed the secrets."""
     origin = json.loads(distribution("polareval").read_text("direct_url.json") or "{}")
     if "vcs_info" in origin and not origin["url"].startswith("file:"):  # installers leave credentials out of this
-        source = f"{origin['vcs_info']['vcs']}+{origin['url']}@{origin['vcs_info']['commit_id']}"
-        return [f"      - run: {_yaml(shlex.join(['pip', 'install', f'{name} @ {source}']))}"]
-    log.warning("Set the repository variable POLAREVAL_SOURCE to where pip finds polareval, such as git+https://...")
-    command = f'pip install "{name} @ ${{POLAREVAL_SOURCE:?set this repository variable to a URL of polareval}}"'
-    return [
-        f"      - run: {_yaml(command)}",
-        "        env:",
-        "          POLAREVAL_SOURCE: ${{ vars.POLAREVAL_SOURCE }}",
-    ]
+        return f"{origin['vcs_info']['vcs']}+{origin['url']}@{origin['vcs_info']['commit_id']}"
+    return None
 
 
 def _cron_word(word: str | Path) -> str:
@@ -159,10 +139,6 @@ def _one_line(word: str | Path) -> str:
     if re.search(r"[\x00-\x1f]", str(word)):
         raise PolarevalError(f"A scheduler cannot take the control character in {str(word)!r}. Rename it.")
     return str(word)
-
-
-def _yaml(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)
 
 
 def _mark(config: Path) -> str:

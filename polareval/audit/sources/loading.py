@@ -1,68 +1,89 @@
-"""Read the days that a night needs, once, asking the source for those days alone."""
+"""Read the days that a night needs, once, asking the source for those days alone, and give them their labels."""
 
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from datetime import UTC, datetime
+from dataclasses import dataclass, replace
+from datetime import date
 from functools import reduce
-from pathlib import Path
 from typing import Any
-from zoneinfo import ZoneInfo
 
 import polars as pl
 
 from polareval.audit.config import Config
-from polareval.audit.secrets import secret
-from polareval.audit.sources import database, files
-from polareval.audit.window import DAY, Days, Window
-from polareval.errors import PolarevalError, unknown
+from polareval.audit.sources import database, files, spark
+from polareval.audit.sources.origin import Origin
+from polareval.audit.window import Cut, Days, Window
+from polareval.errors import PolarevalError
 from polareval.inputs.formats.files import reading
 from polareval.inputs.sources import Kind, open_source
+
+DAY_COLUMN = "polareval day"
+_ID = "polareval id"
 
 
 @dataclass(frozen=True)
 class Loaded:
-    """The rows that were read: a Polars or a Spark frame."""
+    """The rows that were read: a Polars or a Spark frame. In a timed audit, `DAY_COLUMN` has each row's day."""
 
     frame: Any
     config: Config
+    origin: Origin
+
+    @property
+    def source_name(self) -> str:
+        return self.origin.name
 
     def on(self, *spans: Days | None) -> Any:
         """The rows of these days; of an audit without a time column, all rows."""
-        days = [span for span in spans if span]
-        if not days:
+        given = [days for days in spans if days is not None]
+        if not given:
             return self.frame
-        within = _spark_within if self.config.spark_table else _within
-        return self.frame.filter(within(self.frame, self.config.roles.time, days, self.config.window))
+        day = self._column(DAY_COLUMN)
+        return self.frame.filter(reduce(operator.or_, ((day >= days.first) & (day <= days.last) for days in given)))
 
     def labelled(self, *spans: Days | None) -> Any:
-        frame, label = self.on(*spans), str(self.config.roles.label)
-        if self.config.spark_table:
-            return frame.filter(frame[_backquoted(label)].isNotNull())
-        return frame.drop_nulls(pl.selectors.by_index(frame.collect_schema().names().index(label)))
+        label = self._column(str(self.config.roles.label))
+        return self.on(*spans).filter(label.isNotNull() if self.origin.on_spark else label.is_not_null())
+
+    def without(self, days: Iterable[date]) -> "Loaded":
+        others = [self._column(DAY_COLUMN) != day for day in days]
+        return replace(self, frame=self.frame.filter(reduce(operator.and_, others))) if others else self
 
     def is_empty(self, frame: Any) -> bool:
-        return bool(frame.isEmpty() if self.config.spark_table else frame.lazy().head(1).collect().is_empty())
+        return bool(frame.isEmpty() if self.origin.on_spark else frame.lazy().head(1).collect().is_empty())
+
+    def _column(self, name: str) -> Any:
+        return spark.column(self.frame, name) if self.origin.on_spark else _column(self.frame, name)
 
 
 @contextmanager
-def load(config: Config, spans: Sequence[Days]) -> Iterator[Loaded]:
-    kinds = config.kinds()
-    if config.spark_table:
-        frame = _spark_table(config, kinds, spans).persist()
-        try:
-            yield Loaded(frame, config)
-        finally:
-            frame.unpersist()
+def load(config: Config, spans: Sequence[Days], data: object = None) -> Iterator[Loaded]:
+    """The rows of these days, from `data` if it is given, and otherwise from the config's source."""
+    origin = config.data if data is None else Origin(config.data.folder, options=config.data.options, frame=data)
+    cut = Cut(str(config.roles.time), spans, config.window) if config.roles.time else Cut()
+    key, label = str(config.roles.id), str(config.roles.label)
+    kinds = {name: kind for name, kind in config.kinds().items() if not (config.labels and name == label)}
+    if config.labels and config.labels.on_spark != origin.on_spark:
+        raise PolarevalError("The rows and their labels must both be in Spark, or neither.")
+    if origin.on_spark:
+        frame = spark.read(origin, kinds, cut)
+        if cut.time:
+            frame = frame.withColumn(DAY_COLUMN, spark.local_day(frame, cut))
+        if config.labels:
+            frame, torn = spark.labelled(frame, spark.read(config.labels, [key, label], Cut()), key, label)
+            _refuse_two_labels(torn, key, config.labels)
+        with spark.held(frame):
+            yield Loaded(frame, config, origin)
         return
-    plan = (_database if config.table else files.scan)(config, kinds, spans)
-    if plan is None:
-        plan = pl.LazyFrame(schema=dict.fromkeys(kinds, pl.Date))
-    with reading(config.source_name):
-        lazy = Loaded(plan, config).on(*spans)
-        frame = lazy if config.roles.approximate else lazy.collect()  # the grid is for rows beyond memory
-    yield Loaded(frame, config)
+    stream = config.roles.approximate  # the grid is for rows beyond memory
+    with reading(origin.name):
+        rows = _scan(origin, kinds, cut, stream=stream)
+        rows = _on_days(rows, cut, stream=stream) if cut.time else rows
+        rows = rows if stream else rows.collect().lazy()
+        rows = _labelled(rows, config.labels, key, label) if config.labels else rows
+        frame = rows if stream else rows.collect()
+    yield Loaded(frame, config, origin)
 
 
 def local_day(time: pl.Expr, dtype: pl.DataType, window: Window) -> pl.Expr:
@@ -70,78 +91,84 @@ def local_day(time: pl.Expr, dtype: pl.DataType, window: Window) -> pl.Expr:
     if not isinstance(dtype, pl.Datetime):
         return time
     if dtype.time_zone is None:
-        time = time.dt.replace_time_zone(window.stored_timezone, ambiguous="earliest", non_existent="null")
+        if window.stored_timezone == window.timezone:
+            return time.dt.date()
+        # A time that the clocks skipped is placed by the hour after it.
+        time = pl.coalesce(
+            each.dt.replace_time_zone(window.stored_timezone, ambiguous="earliest", non_existent="null")
+            for each in (time, time.dt.offset_by("1h"))
+        )
     return time.dt.convert_time_zone(window.timezone).dt.date()
 
 
-def _database(config: Config, kinds: dict[str, Kind], spans: Sequence[Days]) -> pl.LazyFrame | None:
-    assert config.table
-    url = secret(config.url_env) if config.url_env else f"sqlite:///{Path(config.sources[0]).expanduser()}"
-    dates = [(days.first, days.last + DAY) for days in config.window.widened(spans)]
-    only = [database.Filter(column, dates) for column in (config.roles.time, config.partition) if column]
-    frame = database.fetch(url, config.path.parent, config.table, list(kinds), only)
-    return open_source(frame, list(kinds), config.options).scan(kinds) if frame.height else None
+def _scan(
+    origin: Origin, kinds: Mapping[str, Kind], cut: Cut, ids: pl.Series | None = None, *, stream: bool
+) -> pl.LazyFrame:
+    """At least the rows of the cut's days, or of the ids, with their columns typed."""
+    frame = origin.frame
+    if origin.table:
+        frame = database.fetch(origin, kinds, cut, ids)
+        plan = open_source(frame, list(kinds), origin.options).scan(kinds) if frame.height else None
+    elif origin.sources:
+        plan = files.scan(origin, kinds, cut, stream=stream)
+    elif frame is not None:
+        plan = open_source(frame, list(kinds), origin.options).scan(kinds)
+    else:
+        raise PolarevalError(
+            "The config does not say where the rows are. Give source, url_env (with table) or spark_table, "
+            "or pass a frame to run_audit as data=."
+        )
+    if plan is None:
+        return pl.LazyFrame(schema={name: pl.Date if kind == "time" else pl.String for name, kind in kinds.items()})
+    return plan
 
 
-def _bounds(days: Days, window: Window, *, dates: bool, zoned: bool) -> tuple[Any, Any]:
-    """Where the days start and end, in a column's own terms: a filter on a bare column is pushed down."""
-    if dates:
-        return days.first, days.last + DAY
-    start, end = days.instants(window.timezone)
-    if zoned:
-        return start, end
-    stored = ZoneInfo(window.stored_timezone)
-    return start.astimezone(stored).replace(tzinfo=None), end.astimezone(stored).replace(tzinfo=None)
-
-
-def _within(frame: Any, column: Any, spans: Sequence[Days], window: Window) -> pl.Expr:
-    schema = frame.collect_schema()
-    dtype, time = schema[column], pl.nth(schema.names().index(column))
+def _on_days(rows: pl.LazyFrame, cut: Cut, *, stream: bool) -> pl.LazyFrame:
+    time, dtype = _column(rows, cut.time), rows.collect_schema()[cut.time]
     if dtype not in (pl.Date, pl.Datetime):
-        raise _no_times(column, dtype)
+        raise PolarevalError(f'"{cut.time}" holds values of type {dtype}, not dates or times.')
+    if isinstance(dtype, pl.Datetime) and dtype.time_zone is None:
+        rows = _within(rows, Cut(cut.time, cut.widened))
+        rows = rows if stream else rows.collect().lazy()
+        # pandas, Excel and databases write a plain date as its midnight, and no time zone moves a date.
+        if rows.select((time == time.dt.truncate("1d")).all()).collect().item():
+            rows, dtype = rows.with_columns(time.dt.date()), pl.Date()
+    return _within(rows, cut).with_columns(local_day(time, dtype, cut.window).alias(DAY_COLUMN))
+
+
+def _within(rows: pl.LazyFrame, cut: Cut) -> pl.LazyFrame:
+    time, dtype = _column(rows, cut.time), rows.collect_schema()[cut.time]
     zoned = isinstance(dtype, pl.Datetime) and dtype.time_zone is not None
-    ends = (_bounds(days, window, dates=dtype == pl.Date, zoned=zoned) for days in spans)
-    typed = ((pl.Series(pair).cast(dtype).to_list()) for pair in ends)
-    return reduce(operator.or_, ((time >= pl.lit(start, dtype)) & (time < pl.lit(end, dtype)) for start, end in typed))
+    ends = (pl.Series(pair).cast(dtype).to_list() for pair in cut.bounds(dates=dtype == pl.Date, zoned=zoned))
+    spans = ((time >= pl.lit(start, dtype)) & (time < pl.lit(end, dtype)) for start, end in ends)
+    return rows.filter(reduce(operator.or_, spans))
 
 
-def _no_times(column: str, dtype: object) -> PolarevalError:
-    return PolarevalError(f'"{column}" holds values of type {dtype}, not dates or times.')
+def _labelled(rows: pl.LazyFrame, origin: Origin, key: str, label: str) -> pl.LazyFrame:
+    """The rows, each with the label that the other table has for its id, or with none yet."""
+    ids = rows.select(_as_text(rows, key).unique().drop_nulls()).collect().to_series()
+    with reading(origin.name):
+        table = _scan(origin, {key: "key", label: "label"}, Cut(), ids, stream=True)
+        table = table.select(_as_text(table, key), _column(table, label)).drop_nulls()
+        known = table.filter(pl.first().is_in(ids.implode())).unique().collect()
+    _refuse_two_labels(known[key].filter(known[key].is_duplicated()).min(), key, origin)
+    labels = known.lazy().select(pl.first().alias(_ID), pl.last())
+    return (
+        rows.with_columns(_as_text(rows, key).alias(_ID)).join(labels, _ID, how="left", maintain_order="left").drop(_ID)
+    )
 
 
-def _spark_table(config: Config, kinds: dict[str, Kind], spans: Sequence[Days]) -> Any:
-    try:
-        from pyspark.errors import AnalysisException
-        from pyspark.sql import SparkSession
-    except ImportError:
-        raise PolarevalError("A Spark table needs PySpark: pip install 'polareval[spark]'.") from None
-    try:
-        frame = SparkSession.builder.getOrCreate().table(str(config.spark_table))
-    except AnalysisException as error:
-        raise PolarevalError(f"Cannot read the Spark table: {str(error).splitlines()[0]}") from error
-    for name in [*kinds, *filter(None, [config.partition])]:
-        if name not in frame.columns:
-            raise unknown("column", name, frame.columns)
-    if config.partition:
-        frame = frame.filter(_spark_within(frame, config.partition, config.window.widened(spans), Window()))
-    return Loaded(frame, config).on(*spans).select(*map(_backquoted, kinds))
+def _refuse_two_labels(value: object, key: str, origin: Origin) -> None:
+    if value is not None:
+        raise PolarevalError(f"{origin.name} has different labels for {key} = {value}. Keep one for each id.")
 
 
-def _spark_within(frame: Any, column: Any, spans: Sequence[Days], window: Window) -> Any:
-    from pyspark.sql import functions
-
-    dtype, time = dict(frame.dtypes)[column], frame[_backquoted(column)]
-    if dtype not in ("date", "string", "timestamp", "timestamp_ntz"):
-        raise _no_times(column, dtype)
-
-    def literal(bound: Any) -> Any:
-        # As text, since PySpark would read a datetime without a zone in the driver's own.
-        exact = bound.astimezone(UTC) if isinstance(bound, datetime) and bound.tzinfo else bound
-        return functions.lit(exact.isoformat()).cast(dtype)
-
-    ends = (_bounds(days, window, dates=dtype in ("date", "string"), zoned=dtype == "timestamp") for days in spans)
-    return reduce(operator.or_, ((time >= literal(start)) & (time < literal(end)) for start, end in ends))
+def _as_text(rows: pl.LazyFrame, key: str) -> pl.Expr:
+    """One table's id 7 is another's "7", and pandas' 7.0."""
+    text = _column(rows, key).cast(pl.String)
+    return text.str.strip_suffix(".0") if rows.collect_schema()[key].is_float() else text
 
 
-def _backquoted(name: str) -> str:
-    return "`" + name.replace("`", "``") + "`"
+def _column(rows: pl.DataFrame | pl.LazyFrame, name: str) -> pl.Expr:
+    """By its place, since Polars takes a name such as ^a$ for a pattern."""
+    return pl.nth(rows.collect_schema().names().index(name))
