@@ -21,6 +21,12 @@ def git(folder, *arguments):
     return subprocess.run(command, check=True, capture_output=True, text=True).stdout
 
 
+def assert_lints(program, workflow):
+    command = [program("actionlint"), "-shellcheck", program("shellcheck"), "-"]
+    checked = subprocess.run(command, input=workflow, capture_output=True, text=True)
+    assert checked.returncode == 0, checked.stdout
+
+
 class Runner:
     """Runs a workflow's scripts as GitHub does, each time in a new clone. It knows only the expressions in use."""
 
@@ -106,11 +112,14 @@ def test_an_input_is_never_a_command(runner, tmp_path):
 def test_the_workflow_passes_actionlint(cli, program, audit, tmp_path, keys, extras, secrets):
     written = cli("schedule", audit.write(**keys).config, "--at", "23:30", "--for", "github", "-o", tmp_path)
     path = Path(written.stdout.strip())
-    checked = subprocess.run(
-        [program("actionlint"), "-shellcheck", program("shellcheck"), path], capture_output=True, text=True
-    )
-    assert checked.returncode == 0, checked.stdout
     text = path.read_text()
+    assert_lints(program, text)
     assert yaml.safe_load(text)[True]["schedule"] == [{"cron": "30 23 * * *"}]  # YAML 1.1 reads `on` as true
     assert f'"polareval{extras} @ ' in text  # from a URL, never by a name that a stranger may hold
     assert re.findall(r"(\w+): \${{ secrets\.\1 }}", text) == secrets
+
+
+def test_the_gate_in_the_docs_passes_actionlint(program):
+    page = (Path(__file__).parents[2] / "docs" / "scheduling.md").read_text()
+    (gate,) = re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)
+    assert_lints(program, gate)
