@@ -126,10 +126,10 @@ def _format(location: str) -> Format | None:
 
 
 def _listed(pattern: str) -> list[str]:
-    from polars.io._expand_paths import _expand_paths  # its scans list a store, but no public call only lists
+    from polareval.inputs.formats.listing import listed  # late, so that its unstable API cannot harm local files
 
     with _fetching(pattern):
-        return _expand_paths(pattern).collect().to_series().to_list()
+        return listed(pattern)
 
 
 def _download(url: str, scratch: Scratch) -> Path:
