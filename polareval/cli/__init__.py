@@ -7,7 +7,7 @@ from typing import NoReturn
 import click
 
 from polareval import __version__
-from polareval.cli import audit, questions
+from polareval.cli import audit, questions, schedule
 from polareval.cli.progress import progress
 from polareval.errors import PolarevalError
 
@@ -27,7 +27,7 @@ def commands() -> None:
     """
 
 
-for module in (questions, audit):
+for module in (questions, audit, schedule):
     for command in vars(module).values():
         if isinstance(command, click.Command):
             commands.add_command(command)

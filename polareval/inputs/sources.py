@@ -11,7 +11,7 @@ from typing import Any, Protocol, cast
 import polars as pl
 
 from polareval.errors import PolarevalError
-from polareval.inputs.formats import files, zones
+from polareval.inputs.formats import remote, zones
 from polareval.inputs.formats.columns import EVIDENCE_ROWS, Column, Kind, renamed
 from polareval.inputs.formats.files import FileOptions, Scratch, reading
 from polareval.inputs.formats.header import folded, position
@@ -173,12 +173,13 @@ def open_source(data: object, wanted: Sequence[str], options: FileOptions = _AS_
 
 def _open_files(patterns: list[str], wanted: Sequence[str], options: FileOptions) -> Source:
     scratch = Scratch()
-    found = files.find(patterns, scratch)
+    tables, found = remote.find(patterns, scratch)
     first = found[0].name if patterns == ["-"] else Path(patterns[0]).absolute().name
     name = f"{first} and {len(patterns) - 1} more" if patterns[1:] else first
     binary = [file for file in found if file.format not in ("text", "workbook")]
     if len(binary) == len(found):
-        return Source(Lazy(polars_frames.scans(found, scratch), options, scratch, name), options, name)
-    if binary:
-        raise PolarevalError(f"{binary[0].name} cannot be read together with CSV, JSON or Excel files.")
+        return Source(Lazy(tables + polars_frames.scans(found, scratch), options, scratch, name), options, name)
+    if binary or tables:
+        other = binary[0].name if binary else tables[0][0]
+        raise PolarevalError(f"{other} cannot be read together with CSV, JSON or Excel files.")
     return Source(TextFiles(found, wanted, options, scratch, name), options, name)

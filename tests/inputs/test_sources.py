@@ -262,7 +262,6 @@ def test_a_named_pipe_is_read(tmp_path):
         ({}, "*.csv", "No file matches"),
         ({"notes.md": b"x"}, "", "has no CSV, Parquet"),
         ({"p.csv": b"x", "p.parquet": b"x"}, "", 'mixes "CSV" and "Parquet" files'),
-        ({"p.parquet": b"PAR1", "_delta_log/0.json": b"{}"}, "", "is a Delta table"),
         ({"p.parquet": b"PAR1 cut off in the middle"}, "p.parquet", "Cannot read p.parquet: "),
         ({"p.parquet": b"version https://git-lfs"}, "p.parquet", "p.parquet is damaged"),
         ({"p.csv.zip": b"PK\x03\x04"}, "p.csv.zip", "Unpack it first"),

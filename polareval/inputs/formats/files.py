@@ -95,6 +95,8 @@ class File:
     format: Format
     partitions: dict[str, str | None]
     """The values in Hive folder names, such as `day=2026-03-01`."""
+    url: str | None = None
+    """Where Polars reads a Parquet or Arrow file that is not local. It then has no `path`."""
 
     def head(self) -> bytes:
         with self.path.open("rb") as stream:
@@ -118,8 +120,16 @@ def reading(name: str) -> Iterator[None]:
         pl.exceptions.PolarsError,
         pl.exceptions.PanicException,
     ) as error:
-        cause = getattr(error, "strerror", None) or str(error).strip().partition("\n")[0]
-        raise PolarevalError(f"Cannot read {name}: {cause.rstrip('.')}.") from error
+        raise PolarevalError(f"Cannot read {name}: {cause(error)}.") from None
+
+
+def cause(error: BaseException) -> str:
+    """An error in one line. Of a cloud store's reply only the gist is kept, as the rest may quote keys and tokens."""
+    text = getattr(error, "strerror", None) or str(error).strip()
+    if status := re.search(r"status code\D{0,40}?(?:\[\d+m\D*)*(\d{3} [A-Za-z ]+)", text):
+        code = re.search(r"<Code>(\w+)</Code>", text)
+        return f"the store answered {status[1].strip()}" + (f" ({code[1]})" if code else "")
+    return re.sub(r"(https?://[^\s?]*)\?\S*", r"\1", text.partition("\n")[0]).rstrip(".")
 
 
 def find(patterns: Sequence[str], scratch: Scratch) -> list[File]:
@@ -137,8 +147,6 @@ def expand(pattern: str) -> list[Path]:
     """The files behind one path, folder or glob."""
     if not pattern:  # as an unset shell variable gives; Path would take it for the current folder
         raise PolarevalError("The path of the data is empty.")
-    if re.match(r"[a-z][a-z0-9+]+://", pattern):
-        raise PolarevalError("Only local files are read. For a URL, pass a frame such as pl.scan_parquet(url).")
     path = Path(os.path.expanduser(pattern))  # noqa: PTH111  (Path.expanduser raises on "~$book.xlsx")
     if path.is_dir():
         return _in_folder(path)
@@ -148,7 +156,7 @@ def expand(pattern: str) -> list[Path]:
         raise PolarevalError(f'There is no file "{pattern}".')
     found = [Path(each) for each in sorted(glob.glob(str(path), recursive=True))]  # noqa: PTH207
     fixed = next(parent for parent in path.parents if not re.search(r"[*?[]", str(parent)))
-    found = [each for each in found if _is_data(each.relative_to(fixed))]
+    found = [each for each in found if is_data(each.relative_to(fixed))]
     files = [file for each in found for file in (_in_folder(each) if each.is_dir() else [each])]
     if not files:
         raise PolarevalError(f'No file matches "{pattern}".')
@@ -156,14 +164,12 @@ def expand(pattern: str) -> list[Path]:
 
 
 def _in_folder(folder: Path) -> list[Path]:
-    below = [path for path in sorted(folder.rglob("*")) if _is_data(path.relative_to(folder)) and path.is_file()]
+    below = [path for path in sorted(folder.rglob("*")) if is_data(path.relative_to(folder)) and path.is_file()]
     by_format = {
         name: paths
         for name, suffixes in _SUFFIXES.items()
         if (paths := [path for path in below if re.search(rf"(?i)\.({suffixes})(\.gz|\.bz2|\.xz)?$", path.name)])
     }
-    if (folder / "_delta_log").is_dir():
-        raise PolarevalError(f'"{folder}" is a Delta table, whose files include old rows. Pass pl.scan_delta(...).')
     if not by_format:
         raise PolarevalError(f'The folder "{folder}" has no CSV, Parquet, Arrow, JSON or Excel files.')
     paths, *others = by_format.values()
@@ -175,7 +181,7 @@ def _in_folder(folder: Path) -> list[Path]:
     return paths
 
 
-def _is_data(relative: Path) -> bool:
+def is_data(relative: Path) -> bool:
     """Spark leaves `_SUCCESS` and `_temporary/` beside its data, Excel a `~$` lock, macOS `._` files."""
     aside = [part for part in relative.parts if part.startswith((".", "_", "~$")) and "=" not in part]
     return not aside or (aside == [relative.name] and re.fullmatch(r"_.*\.(csv|tsv|parquet)", aside[0]) is not None)

@@ -4,6 +4,7 @@ import base64
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import datetime
 from itertools import groupby
@@ -139,7 +140,8 @@ def from_text(frame: pl.LazyFrame, column: Column, date_format: str | None) -> p
 
 def scans(found: Sequence[File], scratch: Scratch) -> list[tuple[str, pl.LazyFrame]]:
     """A scan for each run of files that are laid out alike, with the name of the run's first file."""
-    files = [_scannable(file, scratch) for file in found]
+    with ThreadPoolExecutor(16 if any(file.url for file in found) else 1) as pool:  # a store is slow to answer
+        files = list(pool.map(lambda file: _scannable(file, scratch), found))
     keys = {key for file in found for key in file.partitions}
     hive = {key: _partition_dtype([file.partitions.get(key) for file in found]) for key in keys}
     result = []
@@ -168,6 +170,8 @@ def _scannable(file: File, scratch: Scratch) -> tuple[File, pl.Schema]:
 
 
 def _stored_schema(file: File) -> bytes:
+    if file.url:  # a second look would cost a second request
+        return b""
     if file.format != "parquet":
         return file.head()
     with file.path.open("rb") as stream:
@@ -186,11 +190,12 @@ def _layout(file: File, schema: pl.Schema) -> tuple[list[tuple[str, pl.DataType]
 
 
 def _scan(files: Sequence[File], hive: dict[str, pl.DataType] | None = None) -> pl.LazyFrame:
-    paths = [file.path for file in files]
     if files[0].format == "arrow stream":
-        return pl.concat(pl.read_ipc_stream(path.read_bytes()) for path in paths).lazy()
+        return pl.concat(pl.read_ipc_stream(file.path.read_bytes()) for file in files).lazy()
     scan = pl.scan_parquet if files[0].format == "parquet" else pl.scan_ipc
-    return scan(paths, glob=False, hive_partitioning=bool(hive), hive_schema=hive)
+    return scan(
+        [file.url or str(file.path) for file in files], glob=False, hive_partitioning=bool(hive), hive_schema=hive
+    )
 
 
 def _partition_dtype(values: list[str | None]) -> pl.DataType:
