@@ -146,12 +146,15 @@ def test_files_in_the_cloud_are_read_as_local_ones_are(cloud, put, nights, cli):
     frame = nights(2).drop("region")
     frame.write_parquet(f"{cloud}/hive/branch=007/0 [a].parquet")
     put(f"{cloud}/hive/_temporary/1.parquet", b"still being written")
+    put(f"{cloud}/hive/README.txt", b"Scores by branch")
+    frame.write_parquet(f"{cloud}/from-spark.parquet/part-0.parquet")
     put(f"{cloud}/rows.arrow", frame.write_ipc(None).getvalue())
     put(f"{cloud}/rows.jsonl", frame.write_ndjson().encode())
     put(f"{cloud}/rows.json", frame.write_json().encode())
     european = frame.write_csv(separator=";", decimal_comma=True, line_terminator="\r\n")
     put(f"{cloud}/text/branch=007/rows.csv.gz", gzip.compress(f"\ufeffScores\r\n\r\n{european}".encode()))
-    for name in ("hive", "hive/*/*.parquet", "hive/branch=007/0 [a].parquet", "rows.arrow", "rows.jsonl", "rows.json"):
+    parquet = ["hive", "hive/*/*.parquet", "hive/branch=007/0 [a].parquet", "from-spark.parquet", "from-*.parquet"]
+    for name in [*parquet, "rows.arrow", "rows.jsonl", "rows.json"]:
         assert auc(f"{cloud}/{name}") == expected(frame), name
     for name in ("hive", "text"):
         shown = cli("metrics", f"{cloud}/{name}", "--label", "y", "--score", "gbm", "--by", "branch")
@@ -176,12 +179,32 @@ def test_an_audit_fetches_only_the_days_that_it_needs(audit, cloud, put, nights,
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [("none", "There is no Parquet"), ("none.parquet", "404 Not Found"), ("old.csv", "not UTF-8")],
+    [
+        ("none", "There is no Parquet"),
+        ("none.parquet", "There is no"),
+        ("old.csv", "not UTF-8"),
+        ("some", "Download it"),
+    ],
 )
 def test_what_cannot_be_fetched_is_named(cloud, put, name, message):
     put(f"{cloud}/old.csv", "y,gbm,é\n".encode("cp1252"))
+    for left_out in ("1.csv", "2.csv.bz2"):
+        put(f"{cloud}/some/{left_out}", b"y,gbm\n")
     with pytest.raises(pe.PolarevalError, match=f"{name}.*{message}|{message}.*{name}"):
         auc(f"{cloud}/{name}")
+
+
+@pytest.mark.parametrize("name", ["rows.csv", "rows.parquet"])
+def test_a_file_that_is_replaced_is_fetched_again(cloud, nights, name):
+    for frame in (nights(1), nights(1, broken=[1])):
+        (frame.write_csv if name.endswith(".csv") else frame.write_parquet)(f"{cloud}/{name}")
+        assert auc(f"{cloud}/{name}") == expected(frame)
+
+
+def test_a_day_whose_file_is_damaged_is_not_taken_for_a_day_without_one(audit, cloud, put, nights):
+    nights().write_parquet(f"{cloud}/2026-03-08.parquet")
+    put(f"{cloud}/2026-03-07.parquet", b"damaged")
+    assert "2026-03-07.parquet" in audit.write(source=cloud + "/{date}.parquet").run(8).errors[0]
 
 
 @pytest.mark.parametrize("source", ["", "/rows.parquet", "/{date}.csv"])

@@ -3,10 +3,12 @@
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, partial
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 from urllib.parse import unquote
 
 import polars as pl
@@ -21,8 +23,12 @@ _SUFFIXES: dict[Format, str] = {
     "arrow": "arrow|ipc|feather",
     "text": r"(csv|tsv|tab|psv|txt|json|jsonl|ndjson)(\.gz)?",
 }
+_ANY_DATA = r"(?i)\.(parquet|pq|parq|arrows?|ipc|feather|[ctp]sv|tab|(nd)?jsonl?|xls[xmb]?|ods)(\.(gz|bz2|xz|zst))?$"
+_REQUESTS = 16  # at a time, since each is mostly a wait
 # Tables that keep replaced and deleted rows in their folder, by what gives each away.
-_LOGS = {"Delta": "_delta_log/*.json", "Iceberg": "metadata/*.metadata.json", "Hudi": ".hoodie/*.properties"}
+_LOGS = {"Delta": "_delta_log/*.json", "Iceberg": "metadata/[v0-9]*.metadata.json", "Hudi": ".hoodie/*.properties"}
+
+T = TypeVar("T")
 
 
 def is_url(location: str) -> bool:
@@ -52,7 +58,7 @@ def find(patterns: Sequence[str], scratch: Scratch) -> tuple[list[tuple[str, pl.
     table_of = cache(_table_of)
     tables: dict[str, list[str]] = {}
     plain = []
-    for location in dict.fromkeys(location for pattern in patterns for location in expand(pattern)):
+    for location in dict.fromkeys(chain.from_iterable(_each(expand, patterns))):
         if location.endswith("/"):
             tables.setdefault(location, []).append(location)
         elif _format(location) == "parquet" and (root := _enclosing(location, table_of)):
@@ -61,7 +67,8 @@ def find(patterns: Sequence[str], scratch: Scratch) -> tuple[list[tuple[str, pl.
             plain.append(location)
     urls = list(filter(is_url, plain))
     local = [location for location in plain if not is_url(location)]
-    local += [str(_download(url, scratch)) for url in urls if _format(url) == "text"]
+    if texts := [url for url in urls if _format(url) == "text"]:
+        local += _each(partial(_download, scratch.path()), texts)
     found = files.find(local, scratch) if local else []
     found += [
         File(url, Path(), form, partitions(url), url) for url in urls if (form := _format(url)) != "text" and form
@@ -87,15 +94,7 @@ def present(pattern: str) -> list[str]:
         with suppress(PolarevalError):
             return expand(pattern)
         return []
-    found = _expand_url(pattern)
-    if found == [pattern] and _format(pattern):
-        scan: Any = {"parquet": pl.scan_parquet, "arrow": pl.scan_ipc, "text": pl.scan_lines}[str(_format(pattern))]
-        with _fetching(pattern):
-            try:
-                scan(pattern, glob=False).head(1).collect()
-            except FileNotFoundError:
-                return []
-    return found
+    return _expand_url(pattern)
 
 
 def partitions(location: str) -> dict[str, str | None]:
@@ -103,42 +102,64 @@ def partitions(location: str) -> dict[str, str | None]:
     return files.partitions(Path("/", location.partition("://")[2]) if is_url(location) else Path(location))
 
 
+def _each(work: Callable[[str], T], locations: Sequence[str]) -> list[T]:
+    if not any(map(is_url, locations)):
+        return list(map(work, locations))
+    with ThreadPoolExecutor(_REQUESTS) as pool:
+        return list(pool.map(work, locations))
+
+
 def _expand_url(url: str) -> list[str]:
     check_url(url)
-    wild = re.search(r"[*?[]", url)
-    if url.startswith("http") or (_format(url) and not wild):
-        return [url] if _format(url) else []
-    folder = url.rstrip("/") + "/"
+    if _format(url) and not re.search(r"[*?]", url) and _exists(url):
+        return [url]
+    if url.startswith("http"):
+        return []
+    folder, wild = url.rstrip("/") + "/", re.search(r"[*?[]", url)
     if not wild and _table_of(folder):
         return [folder]
-    # A glob may match files, folders of them, or both.
-    found = _listed(url) if wild else []
-    found += [] if wild and _format(url) else _listed(f"{folder}**/*")
+    # A glob may match files, folders of them, or both. Of a folder's files, only those of a data format count.
+    named = _listed(url, url) if wild else []
+    below = [each for each in _listed(f"{folder}**/*", url) if re.search(_ANY_DATA, each)]
     fixed = url.rfind("/", 0, wild.start()) + 1 if wild else len(folder)
-    found = [each for each in sorted(set(found)) if _format(each) and files.is_data(Path(each[fixed:]))]
-    if not found and _format(url) and not re.search(r"[*?]", url):
-        return [url]  # its brackets are part of its name
+    found = [each for each in sorted({*named, *below}) if files.is_data(Path(each[fixed:]))]
+    if other := next((each for each in found if not _format(each)), None):
+        raise PolarevalError(f"{other} is not named as Parquet, Arrow, CSV or JSON, plain or in .gz. Download it.")
     return found
+
+
+def _exists(url: str) -> bool:
+    """By a look at its last bytes, which needs no right to list the store."""
+    with _fetching(url):
+        try:
+            pl.scan_parquet(url, glob=False).collect_schema()
+        except FileNotFoundError:
+            return False
+        except pl.exceptions.ComputeError:  # it is there, and of another format
+            pass
+    return True
 
 
 def _format(location: str) -> Format | None:
     return next((form for form, ends in _SUFFIXES.items() if re.search(rf"(?i)\.({ends})$", location)), None)
 
 
-def _listed(pattern: str) -> list[str]:
+def _listed(pattern: str, name: str) -> list[str]:
     from polareval.inputs.formats.listing import listed  # late, so that its unstable API cannot harm local files
 
-    with _fetching(pattern):
+    with _fetching(name):
         return listed(pattern)
 
 
-def _download(url: str, scratch: Scratch) -> Path:
+def _download(folder: Path, url: str) -> str:
     """Copy a text file under its own name and folders, to be read by the same rules as a local one."""
-    parts = re.split(r"[/\\:]", re.sub(r"(?i)\.gz$", "", url))  # Polars unpacks it
-    copy = scratch.path().joinpath(*(part for part in parts if part != ".."))
+    parts = re.split(r"[/\\:]", url)
+    copy = folder.joinpath(*(part for part in parts if part != ".."))
     with _fetching(url):
-        pl.scan_lines(url, glob=False).sink_csv(copy, include_header=False, quote_style="never", mkdir=True)
-    return copy
+        pl.scan_lines(url, glob=False).sink_csv(
+            copy, include_header=False, quote_style="never", mkdir=True, check_extension=False
+        )
+    return str(copy)
 
 
 def _enclosing(location: str, table_of: Callable[[str], str | None]) -> str | None:
@@ -156,7 +177,7 @@ def _table_of(folder: str) -> str | None:
     """The folder, if it is a Delta table."""
     for kind, log in _LOGS.items():
         try:
-            found = _listed(folder + log) if is_url(folder) else any(Path(folder).glob(log))
+            found = _listed(folder + log, folder) if is_url(folder) else any(Path(folder).glob(log))
         except PolarevalError as error:
             if "403 Forbidden" in str(error):  # the right to read a file need not come with that to list above it
                 return None
@@ -210,4 +231,6 @@ def _fetching(name: str) -> Iterator[None]:
     except Exception as error:
         if "invalid utf8" in str(error):
             raise PolarevalError(f"{name} is not UTF-8 text, as a file behind a URL must be. Download it.") from None
+        if silent := re.search(r"(?s)Error performing \w+ (https?://[^/\s]+).*error sending request", str(error)):
+            raise PolarevalError(f"Cannot read {name}: no answer from {silent[1]}.") from None
         raise PolarevalError(f"Cannot read {name}: {files.cause(error)}.") from None
