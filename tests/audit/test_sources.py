@@ -143,11 +143,11 @@ def with_ids(frame):
 @pytest.mark.parametrize("source", ["labels", "labels/{date}.parquet"])
 def test_labels_are_joined_from_their_own_table(audit, nights, source, ids):
     frame = with_ids(nights())
-    labels = frame.select(pl.col("id").cast(ids), "y").reverse()
+    labels = frame.select(pl.col("id").cast(ids), pl.col("y").cast(pl.Float64)).reverse()
     labels.write_parquet(audit.folder / "labels/2026-03-20.parquet", mkdir=True)
-    pl.concat([labels, labels.with_columns(y=pl.lit(None, pl.Int64))]).write_parquet(
-        audit.folder / "labels/2026-03-21.parquet"
-    )
+    pl.concat(
+        [labels, *(labels.with_columns(y=pl.lit(none, pl.Float64)) for none in (None, float("nan")))]
+    ).write_parquet(audit.folder / "labels/2026-03-21.parquet")
     audit.write(frame.drop("y"), id="id", window=NEW_YORK, more=f'[labels]\nsource = "{source}"')
     assert_the_eighth_in_new_york(audit.run(8), frame)
 

@@ -149,13 +149,13 @@ def _labelled(rows: pl.LazyFrame, origin: Origin, key: str, label: str) -> pl.La
     ids = rows.select(_as_text(rows, key).unique().drop_nulls()).collect().to_series()
     with reading(origin.name):
         table = _scan(origin, {key: "key", label: "label"}, Cut(), ids, stream=True)
-        table = table.select(_as_text(table, key), _column(table, label)).drop_nulls()
-        known = table.filter(pl.first().is_in(ids.implode())).unique().collect()
+        table = table.select(_as_text(table, key), _column(table, label))
+        given = ~pl.last().cast(pl.String).str.strip_chars().is_in(["", "NaN"])  # a row may be there before its label
+        known = table.filter(pl.first().is_in(ids.implode()), given).unique().collect()
     _refuse_two_labels(known[key].filter(known[key].is_duplicated()).min(), key, origin)
     labels = known.lazy().select(pl.first().alias(_ID), pl.last())
-    return (
-        rows.with_columns(_as_text(rows, key).alias(_ID)).join(labels, _ID, how="left", maintain_order="left").drop(_ID)
-    )
+    rows = rows.with_columns(_as_text(rows, key).alias(_ID))
+    return rows.join(labels, _ID, how="left", maintain_order="left").drop(_ID)
 
 
 def _refuse_two_labels(value: object, key: str, origin: Origin) -> None:
