@@ -2,6 +2,8 @@
 
 import io
 import json
+import re
+import shlex
 import subprocess
 import sys
 
@@ -109,7 +111,7 @@ def test_many_classes_in_long_form(samples):
         ("metrics --score boosting --metric auc", 'Did you mean "roc_auc"?'),
         ("metrics --score boosting --threshold high", "is not a number"),
         ("metrics --probability boosting", "CLASS=COLUMN"),
-        ("metrics", "nothing to judge"),
+        ("metrics --score boosting --where plan=", "Write it as SQL"),
         ("report --score boosting -o report.docx", ".html"),
         ("report --score boosting -o report.html --require recall", "Cannot read the requirement"),
     ],
@@ -119,6 +121,27 @@ def test_errors_are_short_and_leave_no_file(samples, tmp_path, arguments, messag
     assert (done.returncode, done.stdout) == (2, "")
     assert message in done.stderr and len(done.stderr.splitlines()) <= 2
     assert not list(tmp_path.iterdir())
+
+
+def test_a_file_alone_is_enough_and_the_choice_can_be_typed_back(samples, tmp_path):
+    guessed = run("metrics", "-", "--format=csv", input=(samples / "party.csv").read_text())
+    (options,) = re.findall("(?m)^Chose: (--label party --probability democrat=democrat .*)$", guessed.stderr)
+    given = run("metrics", samples / "party.csv", "--format=csv", *shlex.split(options))
+    assert given.stdout == guessed.stdout != "" and "Chose" not in given.stderr
+
+
+def test_in_doubt_there_is_one_question_and_no_report(tmp_path):
+    (tmp_path / "p.csv").write_text("a,b\n" + "x,x\nx,y\ny,y\n" * 10)
+    done = run("report", "p.csv", cwd=tmp_path)
+    assert done.stderr.endswith('Error: Which column holds the true class? It may be "a" or "b". Give --label.\n')
+    assert done.returncode == 2 and not (tmp_path / "report.html").exists()
+
+
+def test_where_judges_only_the_rows_that_meet_it(samples):
+    line = ["metrics", str(samples / "visits.csv"), *ROLES, "--format=json", "--where", "plan = 'free care'"]
+    rows = pl.read_csv(samples / "visits.csv").filter(plan="free care")
+    expected = pe.evaluate(rows, label="frequent", score=["logistic", "boosting"], fold="fold").metrics()
+    assert_frame_equal(pl.DataFrame(json.loads(CliRunner().invoke(commands, line).stdout), expected.schema), expected)
 
 
 def test_if_one_output_cannot_be_written_none_is(samples, tmp_path):

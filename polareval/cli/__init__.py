@@ -19,8 +19,8 @@ def commands() -> None:
 
     \b
     Examples:
+      polareval report scores.csv
       polareval metrics scores.csv --label churned --score gbm --by region
-      polareval report scores.csv --label churned --score logit --score gbm -o report.html
       polareval audit audit.toml
 
     Exit codes: 0 done or passed, 1 an audit rule failed, 2 could not run.

@@ -51,7 +51,7 @@ def _column(*names: str, help: str, **settings: Any) -> Callable[[F], F]:
 
 # fmt: off
 _ROLES: list[Callable[[Any], Any]] = [
-    _column("--label", required=True, help="The true class."),
+    _column("--label", help="The true class.  [default: guessed, as are the columns of the answers]"),
     _column("--score", multiple=True, callback=_several, help="Scores for the positive class. Repeat for each model."),
     _column("--prediction", multiple=True, callback=_several, help="Predicted classes. Repeat for each model."),
     click.option("--probability", "probabilities", metavar="CLASS=COL", multiple=True, callback=_probabilities,

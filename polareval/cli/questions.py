@@ -21,8 +21,9 @@ log = logging.getLogger(__name__)
 
 Texts = tuple[str, ...]
 
-_DATA = "DATA is a CSV, Parquet, Arrow, JSON or Excel file, a folder, a glob, or - for standard input."
+_DATA = "DATA is a CSV, Parquet, Arrow, JSON or Excel file, a folder, a glob, a URL, or - for standard input."
 _data = click.argument("data", nargs=-1, required=True)
+_where = click.option("--where", metavar="SQL", help="Judge only these rows, such as \"region = 'west' AND age > 40\".")
 _names = click.option("--metric", "names", metavar="NAME", multiple=True, help="A metric, such as f1. Repeatable.")
 _by = click.option("--by", metavar="COL", multiple=True, help="A column to group by. Repeatable.")
 _require = click.option("--require", metavar="RULE", multiple=True, help='Such as "precision >= 0.9". Repeatable.')
@@ -42,10 +43,23 @@ def _name(default: str) -> Callable[[F], F]:
 
 def _evaluated(data: Texts, roles: dict[str, Any], by: Texts = ()) -> "Evaluation":
     from polareval.evaluation import evaluate
+    from polareval.export import terminal_text
+    from polareval.inputs.guessing import ANSWERS, as_options, columns_in, guess_roles
+    from polareval.inputs.sources import FileOptions, open_source
 
+    options = FileOptions(roles.pop("encoding"), roles.pop("sheet"), roles.pop("date_format"))
+    source = open_source(list(data), [*columns_in(roles), *by], options)
+    if condition := roles.pop("where"):
+        source = source.where(condition)
+    if not roles["label"] or not any(roles.get(role) for role in ANSWERS):
+        log.info("Working out what the columns are for")
+        guessed = guess_roles(source, roles, options)
+        finished()
+        click.echo(f"Chose: {terminal_text(as_options(guessed))}", err=True)
+        roles |= guessed
     # Naming the groups up front lets the file be read once.
     roles["segments"] = [*roles["segments"], *by]
-    evaluation = evaluate(list(data) if data[1:] else data[0], **roles)
+    evaluation = evaluate(source, **roles)
     for model, rows in evaluation.dropped.items():
         if rows:
             log.warning(f'Rows left out for "{model}", for a missing value: {rows:,}.')
@@ -68,7 +82,7 @@ def _question(example: str, *options: Any) -> Callable[[Callable[..., "pl.DataFr
             show(result, form, own.get("by", ()))
 
         command = role_options(run)
-        for option in reversed([_data, *options, _format]):
+        for option in reversed([_data, *options, _format, _where]):
             command = option(command)
         text = f"{answer.__doc__}\n\n{_DATA}\n\n\b\nExample:\n  polareval {name} scores.csv --label churned {example}"
         return click.command(name, help=text)(command)
@@ -85,6 +99,7 @@ def _question(example: str, *options: Any) -> Callable[[Callable[..., "pl.DataFr
 @click.option("--title", help="The report's title.")
 @click.option("--paper", type=click.Choice(["A4", "Letter"], case_sensitive=False), default="A4", help="For the PDF.")
 @click.option("--templates", type=Path, metavar="FOLDER", help="Templates of your own, which extend the built-in ones.")
+@_where
 @role_options
 def report(
     data: Texts,
@@ -100,6 +115,7 @@ def report(
 
     \b
     Examples:
+      polareval report scores.csv
       polareval report scores.csv --label churned --score logit --score gbm -o report.html
       polareval report scores.csv --label churned --score gbm --segment region \\
           --metric recall --require "precision >= 0.9" -o report.html -o report.pdf

@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import replace
 from datetime import datetime
 from itertools import groupby
@@ -166,16 +167,14 @@ def _scannable(file: File, scratch: Scratch) -> tuple[File, pl.Schema]:
             return file, schema
         frame, copy = zones.with_named_zones(_scan([file]).collect()), scratch.path()
         frame.write_ipc_stream(copy)
-    return replace(file, path=copy, format="arrow stream"), frame.schema
+    return replace(file, path=copy, format="arrow stream", url=None), frame.schema
 
 
 def _stored_schema(file: File) -> bytes:
-    if file.url:  # a second look would cost a second request
-        return b""
     if file.format != "parquet":
-        return file.head()
-    with file.path.open("rb") as stream:
-        return base64.b64decode(pl.read_parquet_metadata(stream).get("ARROW:schema", ""))
+        return b"" if file.url else file.head()
+    with nullcontext(file.url) if file.url else file.path.open("rb") as source:  # a path could pass for a glob
+        return base64.b64decode(pl.read_parquet_metadata(source).get("ARROW:schema", ""))
 
 
 def _cast(text: pl.Series, dtype: pl.DataType) -> pl.Series:
