@@ -1,8 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+LOWEST ?= $(VENV)-lowest
 
-.PHONY: report test test-spark lint bench
+.PHONY: report test test-spark test-lowest lint bench
 
 report: $(VENV)/.base
 	$(BIN)/polareval report sample_data/visits.csv --label frequent \
@@ -15,6 +16,17 @@ test: $(VENV)/.test
 
 test-spark: $(VENV)/.test $(VENV)/.spark
 	$(BIN)/pytest -m spark
+
+# The same tests, with each library at the lower bound that pyproject.toml gives it.
+test-lowest: $(LOWEST)/.installed
+	$(LOWEST)/bin/pytest -n auto
+	$(LOWEST)/bin/pytest -m spark
+
+$(LOWEST)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(LOWEST)
+	sed -nE 's/.*"([a-z0-9-]+)(\[[a-z]+\])?>=([0-9.]+).*/\1==\3/p' pyproject.toml > $(LOWEST)/bounds.txt
+	$(LOWEST)/bin/pip install --quiet --constraint $(LOWEST)/bounds.txt --editable ".[test,spark]"
+	touch $@
 
 # mypy reads the types of the optional libraries too.
 lint: $(VENV)/.test $(VENV)/.spark $(VENV)/.lint
