@@ -11,7 +11,7 @@ def assert_the_eighth_in_new_york(result, frame):
     """The clocks went forward that day, so it had 23 hours."""
     day = pl.col("at").dt.convert_time_zone("America/New_York").dt.day()
     night, before = frame.filter(day == 8), frame.filter(day.is_between(4, 7))
-    assert result.errors == []
+    assert not result.errors, result.errors
     assert (result.rows["total"], result.rows["reference"]) == (night.height, before.height)
     assert result.checks.select("value", "reference").row(0) == pytest.approx(
         [roc_auc_score(part["y"], part["gbm"]) for part in (night, before)], abs=1e-4

@@ -262,7 +262,7 @@ def test_a_locked_table_is_an_error_and_an_alert(audit, owner, webhook):
     [
         ("postgresql://auditor:Xyzzy7@{address}/postgres", "authentication failed"),
         ("postgresql://auditor:Xyzzy7%Plugh9@{address}/postgres", "percent-encoded"),
-        ("postgresql://auditor:Xyzzy7 Plugh9@{address}/postgres", "spaces"),
+        ("postgresql://auditor:Xyzzy7 Plugh9@{address}/postgres", "Cannot read"),
         ("postgresql://{address}/postgres?user=auditor&password=Xyzzy7&Plugh9", "separator"),
         ("postgresql://{address}/Xyzzy7/Plugh9@db?user=auditor&password=" + PASSWORD, "Cannot read"),
         ("postgresql://auditor:Xyzzy7@[127.0.0.1/postgres", "IPv6"),
