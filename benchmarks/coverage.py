@@ -10,7 +10,7 @@ import polars as pl
 
 import polareval as pe
 from benchmarks.printing import markdown
-from polareval.engine.registry import REGISTRY
+from polareval.engine.metrics.registry import REGISTRY
 
 TRIALS, COMPARISONS, POPULATION = 4000, 3000, 4_000_000
 OWN = pe.Metric("savings per row (a user's own)", lambda c: (90 * c.tp - 10 * c.fp) / c.total)

@@ -14,7 +14,7 @@ from benchmarks import scale
 from benchmarks.printing import markdown
 from benchmarks.processes import timed
 from polareval.analysis.grouping import grouping
-from polareval.engine.sweep import grid_tally
+from polareval.engine.reduce.sweep import grid_tally
 
 ROWS = 20_000_000
 

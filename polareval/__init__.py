@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from polareval.audit.history import audit_history
     from polareval.audit.run import run_audit
     from polareval.cross_validation import cross_validate
-    from polareval.engine.metric import Metric
+    from polareval.engine.metrics.counts import Metric
     from polareval.errors import PolarevalError
     from polareval.evaluation import Evaluation, evaluate
 
@@ -27,7 +27,7 @@ __all__ = [
 # Names load on first use, so that `polareval --help` waits for no library.
 _HOMES = {
     "Evaluation": "evaluation",
-    "Metric": "engine.metric",
+    "Metric": "engine.metrics.counts",
     "PolarevalError": "errors",
     "audit_history": "audit.history",
     "cross_validate": "cross_validation",

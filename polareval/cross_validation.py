@@ -108,7 +108,7 @@ def cross_validate(
         segments=segments,
         confidence=confidence,
     ).checked
-    table.rows.need({"__share": "number"})
+    table = table.including({"__share": "number"})
     note = f"Rows are predicted up to {times.max()} times, and each counts once in all, so counts are averages."
     return Evaluation(
         replace(

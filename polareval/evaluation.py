@@ -1,7 +1,8 @@
 """`evaluate` and `Evaluation`: the public face of the layers beneath."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -10,10 +11,14 @@ import polars as pl
 from polareval.analysis import (
     calibration,
     comparison,
+    decision,
+    expected,
     folds,
     gains,
     results,
+    samples,
     segments,
+    source_rows,
     thresholds,
     trend,
     weakness,
@@ -21,10 +26,10 @@ from polareval.analysis import (
 from polareval.analysis.constraints import Require
 from polareval.analysis.grouping import By
 from polareval.analysis.summary import summary
-from polareval.engine.registry import Name, Names
+from polareval.engine.metrics.registry import Name, Names
 from polareval.errors import PolarevalError
 from polareval.inputs.checks import check
-from polareval.inputs.roles import Column, Columns, Probabilities, Roles, Threshold
+from polareval.inputs.roles import Column, Columns, Label, Probabilities, Roles, Threshold
 from polareval.inputs.sources import FileOptions
 from polareval.inputs.table import Table
 
@@ -34,10 +39,10 @@ if TYPE_CHECKING:
 
 def evaluate(
     data: object,
-    label: Column,
+    label: Label,
     *,
     score: Columns | None = None,
-    prediction: Columns | None = None,
+    prediction: Columns | Probabilities | None = None,
     probabilities: Probabilities | None = None,
     positive: object = None,
     threshold: Threshold | None = None,
@@ -49,6 +54,10 @@ def evaluate(
     weight: Column | None = None,
     count: Column | None = None,
     id: str | None = None,
+    cluster: str | None = None,
+    sample: str | None = None,
+    training: object = None,
+    classes: Sequence[object] | None = None,
     missing: Literal["raise", "drop"] = "raise",
     confidence: float | None = 0.95,
     approximate: bool = False,
@@ -60,7 +69,7 @@ def evaluate(
 
     Args:
         data: A Polars, pandas, Arrow or Spark table, or the path of a file, a folder or a glob.
-        label: The true class: a column or a Polars expression.
+        label: The true class: a column or a Polars expression. For tags, a column of lists or {tag: column}.
         score: Scores for the positive class: a column, a list of them, or {model name: column}.
         prediction: Predicted classes, in the same three forms.
         probabilities: {class: column}, or {model name: {class: column}}.
@@ -73,6 +82,10 @@ def evaluate(
         weight: A sampling weight. Intervals rest on the effective number of rows.
         count: For a table that is already aggregated, how many rows each one stands for.
         id: In long data, the column that pairs rows across models.
+        cluster: A column whose equal values mark rows that are not independent. By default `id`, if it repeats.
+        sample: A column that tells training rows from test or out-of-time ones. The former are never judged.
+        training: The sample's training levels. By default "train" or "training".
+        classes: The classes in their order. Any other prediction is no answer, and any other label an error.
         missing: "drop" leaves out rows with a missing value, for each model on its own.
         confidence: The level of the intervals, or None for no intervals.
         approximate: Tally scores on a grid, in memory that does not grow with the rows.
@@ -93,6 +106,10 @@ def evaluate(
         weight=weight,
         count=count,
         id=id,
+        cluster=cluster,
+        sample=sample,
+        training=training,
+        classes=classes,
         missing=missing,
         confidence=confidence,
         approximate=approximate,
@@ -100,6 +117,7 @@ def evaluate(
     return Evaluation(check(data, roles, FileOptions(encoding, sheet, date_format)))
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class Evaluation:
     """A checked table of predictions. Results are Polars frames: models as given, then groups ascending.
 
@@ -107,8 +125,7 @@ class Evaluation:
     columns of the source or Polars expressions.
     """
 
-    def __init__(self, checked: Table) -> None:
-        self.checked = checked
+    checked: Table
 
     @property
     def models(self) -> list[str]:
@@ -177,9 +194,39 @@ class Evaluation:
         """The models, best first, by F1 unless another metric is named. `require` is judged on values."""
         return comparison.rank(self.checked, name, require)
 
-    def calibration(self, bins: int = 10) -> pl.DataFrame:
-        """The mean probability against the observed share, in equal-width bins."""
-        return calibration.calibration(self.checked, bins)
+    def calibration(
+        self, bins: int = 10, strategy: Literal["uniform", "quantile"] = "uniform", by: By = None
+    ) -> pl.DataFrame:
+        """The mean probability against the observed share, in bins of equal width or of equal size."""
+        return calibration.calibration(self.checked, bins, strategy, by)
+
+    def calibration_curve(self, by: By = None) -> pl.DataFrame:
+        """The observed share as a smooth function of the probability, with its band."""
+        return calibration.calibration_curve(self.checked, by)
+
+    def decision_curve(self, thresholds: float | Iterable[float] | None = None) -> pl.DataFrame:
+        """The net benefit of acting at each threshold, beside that of treating everyone."""
+        return decision.decision_curve(self.checked, thresholds)
+
+    def samples(self, names: Names = None) -> pl.DataFrame:
+        """Metrics for each level of the sample, with the change from training and the scores' PSI."""
+        return samples.samples(self.checked, names)
+
+    def expected(self, rows: object, names: Names = None, by: By = None) -> pl.DataFrame:
+        """Metrics for rows that have no labels yet, if each answer is right as often as it is here."""
+        return expected.expected(self.checked, rows, names, by)
+
+    def errors(self, n: int = 20, model: str | None = None) -> pl.DataFrame:
+        """The source rows of each model's most confident mistakes."""
+        return source_rows.errors(self.checked, n, model)
+
+    def disagreements(self, a: str, b: str, n: int = 20) -> pl.DataFrame:
+        """The source rows on which two models differ most."""
+        return source_rows.disagreements(self.checked, a, b, n)
+
+    def predictions(self) -> pl.DataFrame:
+        """The rows under evaluation, with all their columns."""
+        return source_rows.predictions(self.checked)
 
     def gains(self, bins: int = 10) -> pl.DataFrame:
         """The share of positives among the top-scoring tenth, fifth and so on, and the lift."""

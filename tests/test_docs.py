@@ -64,7 +64,7 @@ def test_links_lead_somewhere(page):
 
 
 def test_every_metric_is_documented():
-    from polareval.engine.registry import ALIASES, REGISTRY
+    from polareval.engine.metrics.registry import ALIASES, REGISTRY
 
     text = (ROOT / "docs" / "metrics.md").read_text()
     assert [name for name in [*REGISTRY, *ALIASES] if f"`{name}`" not in text] == []

@@ -9,7 +9,7 @@ from pytest import approx
 from sklearn.metrics import accuracy_score, f1_score
 
 import polareval as pe
-from polareval.engine.registry import REGISTRY, resolve
+from polareval.engine.metrics.registry import REGISTRY, resolve
 from tests import tables
 
 NAMES = [*REGISTRY, "f1_macro", "sensitivity"]

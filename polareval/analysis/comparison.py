@@ -1,141 +1,140 @@
-"""Which model is best, and whether a difference is more than noise."""
+"""Whether the difference between two models is more than noise."""
 
-import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from polareval.analysis.constraints import Require, parse
-from polareval.analysis.grouping import By, grouping, stacked
-from polareval.engine import intervals, registry, significance
-from polareval.engine.measure import measure, obstacle
-from polareval.engine.metric import AnyMetric, Metric, ScoreMetric
-from polareval.engine.pairing import Pair, paired
-from polareval.engine.registry import Name, Names
-from polareval.engine.view import view_of
+from polareval.analysis.grouping import By, grouping, series
+from polareval.engine.contrast import Test, paired_tests
+from polareval.engine.measure import fits, measure
+from polareval.engine.metrics import registry
+from polareval.engine.metrics.base import AnyMetric, Fit
+from polareval.engine.metrics.registry import Name, Names
+from polareval.engine.reduce.pairing import paired
+from polareval.engine.reduce.view import View
+from polareval.engine.stats import intervals, significance
+from polareval.engine.stats.intervals import Array, Estimate, quiet
 from polareval.errors import PolarevalError
-from polareval.inputs.table import Model, Table
+from polareval.inputs.table import Table
 
-_NUMBERS = ("difference", "lower", "upper", "p_value", "p_adjusted")
-_COLUMNS: dict[str, Any] = {
-    **dict.fromkeys(("model", "baseline", "metric"), pl.String),
-    **dict.fromkeys(_NUMBERS, pl.Float64),
-    "n": pl.Int64,
-    "method": pl.String,
-}
+_NUMBERS = ("difference", "lower", "upper", "p_value")
+_COLUMNS = ("baseline", "metric", *_NUMBERS, "p_adjusted", "n", "method")
+_NO_ROWS = "undefined: the models share no rows"
 
 
 def compare(table: Table, names: Names = None, baseline: str | None = None, by: By = None) -> pl.DataFrame:
     if len(table.models) < 2:
         raise PolarevalError(f'A comparison needs two models, and there is only "{table.models[0].name}".')
-    base = table.models[0] if baseline is None else table.find(baseline)
+    name = table.models[0].name if baseline is None else table.find(baseline).name
     wanted = [registry.single(metric, table) for metric in registry.resolve_all(names, table)]
     groups = grouping(table, by)
-    if not groups.keys:
-        return _compare(table, wanted, base)
-    levels = pl.concat(view.groups for view in groups.views).unique()
-    levels, frames = levels.sort(pl.all(), nulls_last=True), []
-    for level in levels.iter_slices(1):
-        same = [key.eq_missing(pl.lit(value).first()) for key, value in zip(groups.keys, level, strict=True)]
-        part = table.where(pl.all_horizontal(same))
-        found = _compare(part, wanted, part.find(base.name))
-        keys = level[[0] * found.height]
-        keys.columns = groups.titles(_COLUMNS)
-        frames.append(pl.DataFrame([found["model"], *keys, *found.drop("model")]))
-    order = pl.col("model").cast(pl.Enum([model.name for model in table.models]))
-    return stacked(frames).sort(order, maintain_order=True)
+    base = next(view for view in groups.views if view.model.name == name)
+    others = [view for view in groups.views if view is not base]
+    levels = base.groups
+    if not all(view.groups.equals(levels) for view in others):
+        levels = pl.concat(view.groups for view in groups.views).unique().sort(pl.all(), nulls_last=True)
+
+    contrasts = _Contrasts(base, wanted, levels)
+    # By model, group and metric.
+    numbers, sizes, methods = map(np.array, zip(*map(contrasts.of, others), strict=True))
+    model, group, metric = (index.ravel() for index in np.indices(methods.shape))
+    columns = dict(zip(_NUMBERS, np.moveaxis(numbers, 1, 0), strict=True))
+    columns["p_adjusted"] = significance.holm(columns["p_value"])
+    if table.confidence is None:
+        columns["lower"] = columns["upper"] = columns["difference"] * np.nan
+    return pl.DataFrame(
+        [
+            pl.Series("model", [view.model.name for view in others]).gather(model),
+            *(key.gather(group).alias(title) for key, title in zip(levels, groups.titles(_COLUMNS), strict=True)),
+            pl.Series("baseline", [name]).new_from_index(0, len(model)),
+            pl.Series("metric", [each.name for each in wanted]).gather(metric),
+            *(series(column, values.ravel()) for column, values in columns.items()),
+            series("n", sizes[model, group].round().astype(np.int64)),
+            series("method", methods.ravel()),
+        ]
+    )
 
 
-def _compare(table: Table, wanted: list[AnyMetric], base: Model) -> pl.DataFrame:
-    rows = [
-        {
-            "model": model.name,
-            "baseline": base.name,
-            "metric": metric.name,
-            **_contrast(table, metric, model, base),
-        }
-        for model in table.models
-        if model is not base
-        for metric in wanted
-    ]
-    for metric in wanted:
-        family = [row for row in rows if row["metric"] == metric.name]
-        adjusted = significance.holm(np.array([row.get("p_value", math.nan) for row in family]))
-        for row, p_value in zip(family, adjusted, strict=True):
-            row["p_adjusted"] = p_value
-    found = pl.DataFrame(rows, schema=_COLUMNS).fill_nan(None)
-    return found.with_columns(pl.col("lower", "upper") * None) if table.confidence is None else found
+class _Contrasts:
+    """Models against one baseline, whose own fits are made once."""
 
+    def __init__(self, base: View, wanted: Sequence[AnyMetric], levels: pl.DataFrame) -> None:
+        self.base, self.wanted, self.levels = base, wanted, levels
+        self.z = base.table.z or significance.USUAL_Z
+        self._base_fits: dict[AnyMetric, Fit] | None = None
 
-def _contrast(table: Table, metric: AnyMetric, model: Model, base: Model) -> dict[str, Any]:
-    pair, z = paired(table, model, base), table.z or significance.USUAL_Z
-    views = (pair.first, pair.second) if pair else (view_of(table, model), view_of(table, base))
-    n = round(min(view.tally.rows.sum() for view in views))
-    first, second = (measure(view, [metric], None)[0].value[0] for view in views)
-    gap = float(first) - float(second) if n else math.nan
-    if not math.isfinite(gap):
-        why = obstacle(model, metric) or obstacle(base, metric) or metric.undefined
-        if not n:
-            why = "the models share no rows"
-        elif math.isinf(first) or math.isinf(second):
-            why = "a value is infinite"
-        return {"difference": gap, "n": n, "method": f"undefined: {why}"}
+    def of(self, view: View) -> tuple[Array, Array, Array]:
+        """The numbers by column, level and metric; the rows by level; and the methods by level and metric."""
+        pair = paired(view, self.base)
+        first, second = pair or (view, self.base)
+        sizes = np.minimum(*(self._by_level(side, side.tally.rows, 0) for side in (first, second)))
+        tests = self._tests(first, second) if pair and sizes.any() else {}
+        found = [self._contrast(metric, first, second, tests.get(metric)) for metric in self.wanted]
+        numbers, methods = np.stack([own for own, _ in found], axis=2), np.column_stack([own for _, own in found])
+        unmatched = sum(self._by_level(side, side.tally.rows, 0) for side in (view, self.base)) - 2 * sizes
+        for level in np.flatnonzero(np.round(unmatched)) if pair else ():
+            methods[level, np.isfinite(numbers[0, level])] += f"; {unmatched[level]:,.0f} unmatched rows left out"
+        numbers[:, sizes == 0], methods[sizes == 0] = np.nan, _NO_ROWS
+        return numbers, sizes, methods
 
-    found = _on_same_rows(pair, metric, gap, table.confidence or 0.95, z) if pair else None
-    if found is None:
-        one, other = (measure(view, [metric], z)[0] for view in views)
-        estimate, statistic = intervals.difference(one, other, z)
-        found = {
-            "lower": estimate.lower[0],
-            "upper": estimate.upper[0],
-            "p_value": 2 * significance.normal_tail(np.abs(statistic))[0],
-            "method": "unpaired: "
-            + ("the rows show too little variation to pair" if pair else "give id= to pair rows"),
-        }
-    if pair and isinstance(metric, Metric):
-        exact = significance.mcnemar(*pair.discordant(metric, gap))
-        if metric is registry.REGISTRY["accuracy"]:
-            found |= {"p_value": exact, "method": "paired, exact McNemar"}
-        else:  # on a few discordant rows, the approximate test alone is too bold
-            found["p_value"] = np.maximum(found["p_value"], exact)
-    elif pair:  # nor can any paired test beat the chance that every row falls the same way
-        found["p_value"] = np.maximum(found["p_value"], min(1, 2 ** (1 - pair.first.tally.sizes[0])))
-    if pair and pair.unmatched:
-        found["method"] += f"; {pair.unmatched:,} unmatched rows left out"
-    if table.approximate and isinstance(metric, ScoreMetric) and metric.ranks:
-        found["method"] += "; approximate"
-    return {"difference": gap, "n": n, **found}
+    def _tests(self, first: View, second: View) -> Mapping[AnyMetric, Test]:
+        if second is not self.base:
+            others = fits(second, self.wanted, "influence")
+        elif (others := self._base_fits) is None:
+            found = fits(second, self.wanted, "influence")
+            others = self._base_fits = {m: replace(fit, influences=cache(fit.influences)) for m, fit in found.items()}
+        both = {metric: (fit, others[metric]) for metric, fit in fits(first, list(others), "influence").items()}
+        return paired_tests(first, second, both, self.z)
 
+    @quiet
+    def _contrast(self, metric: AnyMetric, first: View, second: View, test: Test | None) -> tuple[Array, Array]:
+        if test is None:
+            numbers = self._unpaired(metric, first, second)
+            methods = np.full(numbers.shape[1], "unpaired: give id= to pair rows", object)
+        else:
+            gap, lower, upper, p_value, floor = (
+                self._by_level(first, part) for part in (test.gap, test.lower, test.upper, test.p_value, test.floor)
+            )
+            numbers, methods = np.array([gap, lower, upper, p_value]), np.full(len(gap), test.method, object)
+            if (flat := np.isfinite(gap) & np.isnan(lower)).any():
+                numbers[1:3, flat], apart = (unpaired := self._unpaired(metric, first, second))[1:3, flat], unpaired[3]
+                numbers[3] = np.where(np.isnan(p_value), apart, p_value)
+                methods[flat & np.isnan(p_value)] = "unpaired: the rows show too little variation to pair"
+            numbers[3] = np.maximum(numbers[3], floor)
+        suited = metric.on(first.table)
+        if first.table.approximate and not suited.exact_on_grid:
+            methods += "; approximate"
+        why = suited.obstacle(first.model) or suited.obstacle(second.model) or suited.undefined
+        methods[np.isnan(numbers[0])], methods[np.isinf(numbers[0])] = (
+            f"undefined: {why}",
+            "undefined: a value is infinite",
+        )
+        numbers[1:, ~np.isfinite(numbers[0])] = np.nan
+        return numbers, methods
 
-def _on_same_rows(pair: Pair, metric: AnyMetric, gap: float, confidence: float, z: float) -> dict[str, Any] | None:
-    delong = isinstance(metric, ScoreMetric) and metric.kernel == "auc" and metric.average is None
-    if delong and np.isnan(measure(pair.first, [metric], z)[0].lower[0]):  # too few rows of a class
-        return None
-    variance, freedom = pair.variance(metric)
-    error = math.sqrt(variance) if variance > 1e-20 * max(1, gap * gap) else 0
-    if not error and (abs(gap) > 1e-12 or not math.isfinite(variance)):
-        return None
-    method = "paired DeLong" if delong else "paired delta method"
-    if not error:  # the models agree on every row that counts
-        half, p_value = 0.0, 1.0
-    elif delong:
-        half, p_value = z * error, 2 * float(significance.normal_tail(np.array(abs(gap) / error)))
-    else:
-        half = float(significance.student_quantile(confidence, freedom)) * error
-        p_value = significance.student(gap / error, freedom)
-    span = metric.limits[1] - metric.limits[0]
-    return {
-        "lower": max(gap - half, -span),
-        "upper": min(gap + half, span),
-        "p_value": p_value,
-        "method": method,
-    }
+    def _unpaired(self, metric: AnyMetric, first: View, second: View) -> Array:
+        def own(view: View) -> Estimate:
+            (found,) = measure(view, [metric], self.z)
+            return Estimate(*(self._by_level(view, part) for part in (found.value, found.lower, found.upper)))
+
+        gap, statistic = intervals.difference(own(first), own(second), self.z)
+        return np.array([gap.value, gap.lower, gap.upper, 2 * significance.normal_tail(np.abs(statistic))])
+
+    def _by_level(self, view: View, values: Array, absent: float = np.nan) -> Array:
+        """Values by the view's groups, for all the levels that any model has."""
+        if not view.keys or view.groups.equals(self.levels):
+            return values
+        return np.append(values, absent)[view.numbered(self.levels)["g"].fill_null(len(values)).to_numpy()]
 
 
 def rank(table: Table, name: Name | None = None, require: Require = ()) -> pl.DataFrame:
     metric = registry.single(name or ("f1" if table.positive is not None else "f1_macro"), table)
-    sign, rules = registry.direction(metric), parse(require, metric)
+    rules = parse(require, metric)
     judged = [registry.single(rule.metric, table) for rule in rules]
     rows = []
     for view in grouping(table).views:
@@ -150,7 +149,7 @@ def rank(table: Table, name: Name | None = None, require: Require = ()) -> pl.Da
         rows.append((view.model.name, found.value[0], found.lower[0], found.upper[0], eligible, note))
     numbers = dict.fromkeys(("value", "lower", "upper"), pl.Float64)
     schema: dict[str, Any] = {"model": pl.String, **numbers, "eligible": pl.Boolean, "note": pl.String}
-    merit = (pl.col("value") * sign).round_sig_figs(12)
+    merit = pl.lit(pl.Series(metric.merit(np.array([row[1] for row in rows])), nan_to_null=True)).round_sig_figs(12)
     place = pl.when("eligible").then(merit).rank("min", descending=True).cast(pl.Int64)
     return (
         pl.DataFrame(rows, schema=schema, orient="row")

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from polareval.engine.intervals import Array, Estimate
-from polareval.engine.metric import AnyMetric, Metric
-from polareval.engine.registry import resolve
+from polareval.engine.metrics.base import AnyMetric
+from polareval.engine.metrics.registry import resolve
+from polareval.engine.stats.intervals import Array, Estimate
 from polareval.errors import PolarevalError
 from polareval.inputs.roles import as_list
 
@@ -20,7 +20,9 @@ _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     ">": operator.gt,
     "<": operator.lt,
 }
-_FORM = re.compile(r"\s*([^<>=]+?)\s*([<>]=?)\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*(%?)\s*")
+_FORM = re.compile(
+    r"\s*([^<>=@]+?(?:@[^<>=]+=[^<>=]+?)?)\s*([<>]=?)\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*(%?)\s*"
+)
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,7 @@ def parse(require: Require, own: AnyMetric | None = None) -> list[Requirement]:
             )
         metric = own if own and own.name == parts[1] else resolve(parts[1])
         limit = float(parts[3]) / (100 if parts[4] else 1)
-        if isinstance(metric, Metric) and metric.limits[1] == 1 and limit > 1:
+        if metric.limits[1] == 1 and limit > 1:
             raise PolarevalError(f'{metric.name} is at most 1, so "{text}" may mean {limit / 100:g}. Write that.')
         found.append(Requirement(metric, parts[2], limit))
     return found

@@ -5,9 +5,9 @@ import polars as pl
 
 from polareval.analysis.grouping import class_names, grouping, stacked
 from polareval.analysis.results import scored
-from polareval.engine.curve import cuts_at
-from polareval.engine.intervals import Array
-from polareval.engine.sweep import Sweep, sweep_of
+from polareval.engine.reduce.curve import cuts_at
+from polareval.engine.reduce.sweep import Sweep, sweep_of
+from polareval.engine.stats.intervals import Array
 from polareval.inputs.table import Table
 
 

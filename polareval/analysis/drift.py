@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from polareval.engine import grid
-from polareval.engine.intervals import Array
-from polareval.engine.sweep import sweep_over
-from polareval.engine.view import View
+from polareval.engine.reduce import grid
+from polareval.engine.reduce.sweep import sweep_over
+from polareval.engine.reduce.view import View
+from polareval.engine.stats.intervals import Array
 
 _DECILES = np.arange(1, 10) / 10
 
@@ -62,7 +62,7 @@ class Scores:
         """Bins start at each decile. A score so common that it is two deciles is a bin by itself."""
         values, cuts = self.values, np.array(deciles, self.values.dtype)
         if self.on_grid:
-            values, cuts = (pl.select(grid.cell(pl.lit(pl.Series(x)))).to_series().to_numpy() for x in (values, cuts))
+            values, cuts = grid.cells(values), grid.cells(cuts)
         distinct, times = np.unique(deciles, return_counts=True)
         cuts = cuts[np.searchsorted(deciles, distinct)]
         places = [

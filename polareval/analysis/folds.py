@@ -5,9 +5,9 @@ import polars as pl
 
 from polareval.analysis.grouping import grouping
 from polareval.analysis.results import long_form
-from polareval.engine import registry
-from polareval.engine.registry import Names
-from polareval.engine.significance import student_quantile
+from polareval.engine.metrics import registry
+from polareval.engine.metrics.registry import Names
+from polareval.engine.stats.significance import student_quantile
 from polareval.errors import PolarevalError
 from polareval.inputs.table import Model, Table
 

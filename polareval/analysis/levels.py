@@ -1,12 +1,12 @@
 """Reduce a segment column to levels that a reader can take in."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
 from polareval.analysis.grouping import Grouping, grouping
-from polareval.engine import grid
+from polareval.engine.reduce import grid
 from polareval.inputs.survey import totals
 from polareval.inputs.table import Table
 
@@ -27,16 +27,20 @@ class Levels:
 
 def by_levels(table: Table, columns: list[Levels]) -> Grouping:
     names = [levels.column for levels in columns]
-    return Grouping(table, names, [levels.code for levels in columns], tuple(("levels", name) for name in names))
+    rows, keys = table.rows.including(dict.fromkeys(names, "key")), []
+    for levels in columns:
+        rows, key = rows.remembering(("level codes", levels.column), levels.code)
+        keys.append(key)
+    return Grouping(replace(table, rows=rows), names, keys, tuple(("levels", name) for name in names))
 
 
 def levels_of(table: Table, column: str) -> Levels:
-    place = ("levels", column)
-    if place not in table.cache:
-        code, names = _coded(table, grouping(table, column).keys[0])
-        table.cache[place] = Levels(column, table.rows.derive([code.cast(pl.UInt16)])[0], names)
-    levels: Levels = table.cache[place]
-    return levels
+    def make() -> Levels:
+        groups = grouping(table, column)
+        code, names = _coded(groups.table, groups.keys[0])
+        return Levels(column, code.cast(pl.UInt16), names)
+
+    return table.rows.cache.get(("levels", column), make)
 
 
 def _coded(table: Table, key: pl.Expr) -> tuple[pl.Expr, list[str]]:

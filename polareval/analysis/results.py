@@ -6,15 +6,16 @@ import numpy as np
 import polars as pl
 
 from polareval.analysis.grouping import By, Grouping, class_names, grouping, series, stacked
-from polareval.engine import registry
-from polareval.engine.curve import Cuts, over_curve
-from polareval.engine.intervals import Array
-from polareval.engine.measure import measure, obstacle
-from polareval.engine.metric import CELLS, AnyMetric
-from polareval.engine.registry import Name, Names
-from polareval.engine.sweep import sweep_of
-from polareval.engine.two_by_two import TwoByTwo
-from polareval.engine.view import View, view_of
+from polareval.engine.measure import measure
+from polareval.engine.metrics import registry
+from polareval.engine.metrics.base import AnyMetric
+from polareval.engine.metrics.registry import Name, Names
+from polareval.engine.reduce.curve import Cuts, over_curve
+from polareval.engine.reduce.sweep import sweep_of
+from polareval.engine.reduce.tally import ROWS, WEIGHT
+from polareval.engine.reduce.view import View
+from polareval.engine.stats.intervals import Array, Estimate
+from polareval.engine.stats.two_by_two import CELLS, TwoByTwo
 from polareval.errors import PolarevalError, listing
 from polareval.inputs.table import Table
 
@@ -27,33 +28,32 @@ def metrics(table: Table, names: Names = None, by: By = None) -> pl.DataFrame:
 
 
 def long_form(groups: Grouping, wanted: Sequence[AnyMetric], z: float | None) -> pl.DataFrame:
-    table, frames = groups.table, []
-    whole = len(table.classes)
-    slots = [(m.name, code) for m in wanted for code in (table.reported if m.per_class else [whole])]
-    codes = np.array([code for _, code in slots])
-    for view in groups.views:
-        tally, found = view.tally, measure(view, wanted, z)
-        widths = [len(table.reported) if metric.per_class else 1 for metric in wanted]
-        value, lower, upper, notes = (
-            np.hstack([part.reshape(-1, width) for part, width in zip(parts, widths, strict=True)]).ravel()
-            for parts in zip(*((one.value, one.lower, one.upper, one.remarks()) for one in found), strict=True)
-        )
-        rows = tally.by_class(tally.rows)
-        overall = np.full(tally.groups, np.nan) if table.positive is None else rows[:, table.reported[0]]
-        group, slot = np.divmod(np.arange(len(value)), len(slots))
-        positives = np.column_stack([rows, overall])[:, codes].ravel()
-        columns = {
-            "class": class_names(table, codes[slot]),
-            "metric": pl.Series([name for name, _ in slots]).gather(slot),
-            "value": value,
-            "lower": lower,
-            "upper": upper,
-            "n": rows.sum(axis=1).round().astype(np.int64)[group],
-            "positives": pl.Series(positives.round(), nan_to_null=True).cast(pl.Int64),
-            "note": notes,
-        }
-        frames.append(groups.frame(view, group, columns))
-    return stacked(frames)
+    return stacked([as_long_form(groups, view, wanted, measure(view, wanted, z)) for view in groups.views])
+
+
+def as_long_form(groups: Grouping, view: View, wanted: Sequence[AnyMetric], found: Sequence[Estimate]) -> pl.DataFrame:
+    table, tally, whole = view.table, view.tally, len(view.table.classes)
+    slots = [(metric.name, code) for metric in wanted for code in (table.reported if metric.per_class else [whole])]
+    codes, widths = [code for _, code in slots], [len(table.reported) if metric.per_class else 1 for metric in wanted]
+    value, lower, upper, notes = (
+        np.hstack([part.reshape(-1, width) for part, width in zip(parts, widths, strict=True)]).ravel()
+        for parts in zip(*((one.value, one.lower, one.upper, one.remarks()) for one in found), strict=True)
+    )
+    # A metric of the whole table counts the positive class's rows, if there is one.
+    counted = codes if table.positive is None else table.reported * len(slots)
+    positives = np.where(np.equal(counted, whole), np.nan, tally.labelled(ROWS, counted))
+    group, slot = np.divmod(np.arange(len(value)), len(slots))
+    columns = {
+        "class": class_names(table, np.take(codes, slot)),
+        "metric": pl.Series([name for name, _ in slots]).gather(slot),
+        "value": value,
+        "lower": lower,
+        "upper": upper,
+        "n": tally.rows.round().astype(np.int64)[group],
+        "positives": pl.Series(positives.ravel().round(), nan_to_null=True).cast(pl.Int64),
+        "note": notes,
+    }
+    return groups.frame(view, group, columns)
 
 
 def wide_form(table: Table, names: Names = None, by: By = None) -> pl.DataFrame:
@@ -61,7 +61,7 @@ def wide_form(table: Table, names: Names = None, by: By = None) -> pl.DataFrame:
     if taken := [metric.name for metric in wanted if metric.name in ("model", "n")]:
         raise PolarevalError(f"A metric cannot be named {listing(taken)}, which is a column of the table.")
     for view in groups.views:
-        columns = {"n": view.tally.by_group(view.tally.rows).round().astype(np.int64)}
+        columns = {"n": view.tally.rows.round().astype(np.int64)}
         for metric, estimate in zip(wanted, measure(view, wanted, None), strict=True):
             if metric.per_class and table.positive is None:
                 values = estimate.value.reshape(-1, len(table.classes)).T
@@ -75,41 +75,56 @@ def wide_form(table: Table, names: Names = None, by: By = None) -> pl.DataFrame:
 def value(table: Table, name: Name, model: str | None = None) -> float | None:
     if model is None and len(table.models) > 1:
         raise PolarevalError(f"Say which model with model=: there are {listing(m.name for m in table.models)}.")
-    view = view_of(table, table.models[0] if model is None else table.find(model))
+    view = View(table, table.models[0] if model is None else table.find(model))
     (found,) = measure(view, [registry.single(name, table)], None)[0].value
     return None if np.isnan(found) else float(found)
 
 
 def confusion(table: Table, by: By = None, *, zeros: bool = True) -> pl.DataFrame:
     """With `zeros` off, only the cells that hold rows, which suits very many classes."""
-    groups, size, frames = grouping(table, by), len(table.classes), []
+    groups, frames = grouping(table, by), []
     for view in groups.views:
-        tally = view.tally
-        places = (tally.group * size + tally.actual) * size + tally.predicted
-        if not zeros:
-            places, counts = places[tally.rows > 0], tally.weight[tally.rows > 0]
-        elif tally.groups * size * size > MOST_CELLS:
-            raise PolarevalError(
-                f"A full confusion matrix of {size:,} classes in {tally.groups:,} groups has over "
-                f"{MOST_CELLS:,} cells. Use per_class(), or confusion(zeros=False)."
-            )
-        else:
-            counts = np.bincount(places, tally.weight, tally.groups * size * size)
-            places = np.arange(len(counts))
-        columns = {
-            "actual": class_names(table, places // size % size),
-            "predicted": class_names(table, places % size),
-            "count": _amount(table, counts if view.model.decides else counts * np.nan),
-        }
-        frames.append(groups.frame(view, places // (size * size), columns))
+        group, columns, counts = _tag_cells(view) if table.multilabel else _class_cells(view, zeros)
+        columns["count"] = _amount(table, counts if view.model.decides else counts * np.nan)
+        frame = groups.frame(view, group, columns)
+        frames.append(frame if zeros else frame.filter(pl.col("count").ne_missing(0)))
     return stacked(frames)
+
+
+def _class_cells(view: View, zeros: bool) -> tuple[Array, dict[str, pl.Series], Array]:
+    """Predictions that are no class come last in their row, as null."""
+    tally, cells = view.tally, view.tally.confusion
+    assert cells is not None
+    size, width = tally.classes, tally.classes + view.model.unanswered
+    places, counts = (cells.group * size + cells.actual) * width + cells.predicted, cells.amounts[WEIGHT]
+    if zeros and tally.groups * size * width > MOST_CELLS:
+        raise PolarevalError(
+            f"A full confusion matrix of {size:,} classes in {tally.groups:,} groups has over "
+            f"{MOST_CELLS:,} cells. Use per_class(), or confusion(zeros=False)."
+        )
+    if zeros:
+        counts = np.bincount(places, counts, tally.groups * size * width)
+        places = np.arange(len(counts))
+    sides = {"actual": places // width % size, "predicted": places % width}
+    return places // (size * width), {side: class_names(view.table, codes) for side, codes in sides.items()}, counts
+
+
+def _tag_cells(view: View) -> tuple[Array, dict[str, pl.Series], Array]:
+    tally, words = view.tally, pl.Series(["no", "yes"])
+    pair, cell = np.divmod(np.arange(4 * len(tally.pairs)), 4)
+    columns = {
+        "class": class_names(view.table, tally.code[pair]),
+        "actual": words.gather(cell // 2),
+        "predicted": words.gather(cell % 2),
+    }
+    return tally.group[pair], columns, tally.cells[WEIGHT, [3, 1, 2, 0]].T.ravel()
 
 
 def per_class(table: Table, by: By = None) -> pl.DataFrame:
     groups, frames = grouping(table, by), []
     for view in groups.views:
         tally = view.tally
-        tables = TwoByTwo(list(tally.cells.reshape(4, -1)), None)
+        tables = tally.tables(range(tally.classes))
         group, code = np.divmod(np.arange(tally.support.size), tally.classes)
         rates = _rates(tables, ("precision", "recall", "f1"))
         if not view.model.decides:
@@ -141,7 +156,7 @@ def scored(table: Table, purpose: str, *, probabilities: bool = False) -> Table:
     """The table with only the models that give scores, or probabilities; an error if none does."""
     able = [model.name for model in table.models if (model.probabilistic if probabilities else model.scored)]
     if not able:
-        reason = obstacle(table.models[0], registry.resolve("brier"))
+        reason = table.models[0].not_probabilities
         raise PolarevalError(f"{purpose} needs {'probabilities' if probabilities else 'scores'}, but {reason}.")
     return table.only(*able)
 
@@ -164,7 +179,7 @@ def _curve_of(view: View, code: int) -> pl.DataFrame:
 
 
 def _rates(tables: TwoByTwo, names: Sequence[str]) -> dict[str, Array]:
-    return {name: tables.values(registry.counted(name)) for name in names}
+    return dict(zip(names, tables.values(*(registry.counted(name).expression for name in names)), strict=True))
 
 
 def _amount(table: Table, weights: Array) -> pl.Series:

@@ -9,14 +9,13 @@ import polars as pl
 from polareval.analysis.grouping import Grouping, stacked
 from polareval.analysis.levels import FEW_ROWS, by_levels, levels_of
 from polareval.analysis.results import long_form
-from polareval.engine import intervals, registry
-from polareval.engine.intervals import Array, Estimate, quiet
 from polareval.engine.measure import measure
-from polareval.engine.metric import TWO, AnyMetric, Metric, ScoreMetric
-from polareval.engine.registry import Names
-from polareval.engine.significance import USUAL_Z, normal_tail
-from polareval.engine.two_by_two import as_frame, evaluated
-from polareval.engine.view import View
+from polareval.engine.metrics import registry
+from polareval.engine.metrics.registry import Names
+from polareval.engine.reduce.view import View
+from polareval.engine.stats import intervals
+from polareval.engine.stats.intervals import Array, Estimate, quiet
+from polareval.engine.stats.significance import USUAL_Z, normal_tail
 from polareval.errors import PolarevalError, listing
 from polareval.inputs.roles import as_list
 from polareval.inputs.table import Table
@@ -74,7 +73,7 @@ def gaps(
             codes = table.reported if metric.per_class else [None]
             for i, code in enumerate(codes):
                 one = estimate.take(np.arange(i, len(estimate.value), len(codes)))
-                fit = ~np.isnan(one.value) & large_enough(view, metric, code, min_rows)
+                fit = ~np.isnan(one.value) & large_enough(view, one, min_rows)
                 note = f"left out as small or undefined: {listing(groups[~fit])}" if not fit.all() else None
                 name = None if code is None else table.classes[code]
                 row = {
@@ -91,18 +90,10 @@ def gaps(
     return found.with_columns(pl.col("lower", "upper") * None) if table.confidence is None else found
 
 
-def large_enough(view: View, metric: AnyMetric, code: int | None, min_rows: int) -> Array:
-    """Enough rows, and enough of those that a rate is a share of, or on each side of a ranking."""
-    tally = view.tally
-    enough = tally.by_group(tally.rows) >= min_rows
-    if isinstance(metric, Metric) and metric.interval == "wilson" and code is not None:
-        (cases,) = evaluated(as_frame(tally.against_the_rest(tally.rows)[:, :, code]), [metric.parts[1](TWO)])
-        enough &= cases >= min(_FEW_CASES, min_rows)
-    elif isinstance(metric, ScoreMetric) and metric.ranks:
-        sizes = tally.by_class(tally.rows)
-        cases = sizes.max(axis=1) if code is None else sizes[:, code]
-        enough &= np.minimum(cases, sizes.sum(axis=1) - cases) >= min(_FEW_CASES, min_rows)
-    return enough
+def large_enough(view: View, found: Estimate, min_rows: int) -> Array:
+    """Enough rows, and enough of those that the value rests on: a rate's cases, or each side of a ranking."""
+    enough = view.tally.rows >= min_rows
+    return enough if found.size is None else enough & (found.size.round(6) >= min(_FEW_CASES, min_rows))
 
 
 @quiet

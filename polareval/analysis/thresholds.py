@@ -1,6 +1,8 @@
 """Choose a threshold, and show what other thresholds would give."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import TypeAlias
 
 import numpy as np
 import polars as pl
@@ -9,21 +11,25 @@ from polareval.analysis.constraints import Require, Requirement, parse
 from polareval.analysis.folds import fold_values
 from polareval.analysis.grouping import By, class_names, grouping, key_of, series, stacked
 from polareval.analysis.results import scored
-from polareval.engine import registry
-from polareval.engine.curve import Cuts, cuts_at, over_curve
-from polareval.engine.intervals import Array, Estimate, quiet
-from polareval.engine.metric import CELLS, Metric
-from polareval.engine.ranking import APPROXIMATE
-from polareval.engine.registry import Name, Names
-from polareval.engine.sides import Side, spread
-from polareval.engine.sweep import Sweep, sweep_of
-from polareval.engine.two_by_two import TwoByTwo
-from polareval.engine.view import View
+from polareval.engine.metrics import registry
+from polareval.engine.metrics.base import APPROXIMATE
+from polareval.engine.metrics.counts import CountMetric
+from polareval.engine.metrics.operating import cut_influence
+from polareval.engine.metrics.registry import Name, Names
+from polareval.engine.reduce.curve import Cuts, cuts_at, over_curve
+from polareval.engine.reduce.sides import Side, per_member
+from polareval.engine.reduce.sweep import Sweep, sweep_of
+from polareval.engine.reduce.view import View
+from polareval.engine.stats.intervals import Array, Estimate, Noise, quiet
+from polareval.engine.stats.two_by_two import CELLS, TwoByTwo
+from polareval.engine.stats.variance import clustered
 from polareval.errors import PolarevalError
 from polareval.inputs.roles import as_list
 from polareval.inputs.table import Table
 
 _MOST_FOLDS = 20
+# Each requirement, with what its interval is made from in each group; None where its value is judged.
+Rules: TypeAlias = Mapping[Requirement, Noise | None]
 
 
 def best_threshold(
@@ -32,7 +38,7 @@ def best_threshold(
     """With folds, `held_out` is what the same way of choosing gives on rows that it has not seen."""
     metric = registry.counted(name)
     registry.direction(metric)
-    rules = parse(require, metric)
+    required = parse(require, metric)
     groups, frames = grouping(scored(table, "Choosing a threshold"), by), []
     if not table.binary:
         raise PolarevalError(
@@ -41,22 +47,22 @@ def best_threshold(
         )
     for view in groups.views:
         sweep = sweep_of(view, 1)
-        best, nearest = _search(sweep, metric, rules, table.z)
-        tables = _tables_at(sweep, best)
-        found = Estimate.of(tables.values(metric))
-        found.noting(~np.isnan(best), "in-sample: the threshold was chosen on these rows, so the value is optimistic")
-        found.noting(np.isnan(best) & np.isnan(nearest), f"not achievable: {_never_defined(metric, rules)}")
-        if (missed := np.isnan(best) & ~np.isnan(nearest)).any():
-            found.noting(missed, _shortfalls(sweep, nearest, rules, table.z))
+        rules = _with_noise(view, sweep, metric, required)
+        best, nearest = _search(sweep, metric, rules)
+        tables, chosen = _tables_at(sweep, best), ~np.isnan(best)
+        found = Estimate.of(metric.values(tables))
+        found = found.noting(chosen, "in-sample: the threshold was chosen on these rows, so the value is optimistic")
+        found = found.noting(~chosen & np.isnan(nearest), f"not achievable: {_never_defined(metric, rules)}")
+        if (missed := ~chosen & ~np.isnan(nearest)).any():
+            found = found.noting(missed, _shortfalls(sweep, nearest, rules))
         extra = {}
         if held_out and table.fold and table.fold not in groups.names:
             unseen = _held_out(view, metric, rules)
-            extra["held_out"] = np.where(np.isnan(best), np.nan, unseen.values(metric))
-            found.noting(
-                ~np.isnan(best),
-                _held_out_notes(unseen, [metric, *(registry.counted(r.metric) for r in rules)]),
+            extra["held_out"] = np.where(chosen, metric.values(unseen), np.nan)
+            found = found.noting(
+                chosen, _held_out_notes(unseen, [metric, *(registry.counted(r.metric) for r in rules)])
             )
-        found.noting(table.approximate, APPROXIMATE)
+        found = found.noting(table.approximate, APPROXIMATE)
         cells = dict(zip(CELLS, tables.cells, strict=True))
         columns = {"threshold": best, "value": found.value, **cells, "note": found.remarks(), **extra}
         frames.append(groups.frame(view, np.arange(len(best)), columns))
@@ -81,7 +87,7 @@ def at_thresholds(table: Table, names: Names = (), points: int = 200) -> pl.Data
                 "class": class_names(table, np.full(len(thresholds), code)),
                 "threshold": np.append(np.inf, thresholds[1:]),
                 **dict(zip(CELLS, tables.cells, strict=True)),
-                **{metric.name: tables.values(metric) for metric in wanted},
+                **{metric.name: metric.values(tables) for metric in wanted},
             }
             frames.append(groups.frame(view, np.zeros(len(thresholds), int), columns))
     return stacked(frames)
@@ -98,16 +104,38 @@ def _spread_over(side: Side, points: int) -> Array:
     return np.append(scores[-1 - from_top.clip(max=len(scores) - 1)], scores[0])
 
 
-def _search(sweep: Sweep, metric: Metric, rules: Sequence[Requirement], z: float | None) -> tuple[Array, Array]:
+def _with_noise(view: View, sweep: Sweep, metric: CountMetric, required: Sequence[Requirement]) -> Rules:
+    """What clusters add to a requirement's interval is measured at the threshold that independent rows would give."""
+    z = view.table.z
+    rules = {rule: Noise(z) if z and registry.counted(rule.metric).has_interval else None for rule in required}
+    uncertain = [rule for rule, noise in rules.items() if noise]
+    if view.table.cluster is None or z is None or not uncertain:
+        return rules
+    best, nearest = _search(sweep, metric, rules)
+    thresholds = np.where(np.isnan(best), nearest, best)
+    tables = cuts_at(sweep, thresholds, np.arange(len(best) + 1)).tables
+    slopes = [tables.slopes(registry.counted(rule.metric).expression) for rule in uncertain]
+    influences = [cut_influence(view, 1, thresholds, np.ones(len(best)), amounts) for amounts in slopes]
+    return rules | dict(zip(uncertain, clustered(view, influences, [None] * len(uncertain), z), strict=True))
+
+
+def _in_groups(noise: Noise | None, groups: Callable[[], Array]) -> Noise | None:
+    """The noise for each of some tables, from that of their groups."""
+    if noise is None or np.ndim(noise.inflation) == 0:
+        return noise
+    return Noise(np.take(noise.z, groups()), np.take(noise.inflation, groups()))
+
+
+def _search(sweep: Sweep, metric: CountMetric, rules: Rules) -> tuple[Array, Array]:
     """For each group, the best threshold that meets the rules, and the one that comes nearest to them."""
 
     @quiet
     def block(cuts: Cuts) -> tuple[Array, Array]:
-        merit = cuts.tables.values(metric) * registry.direction(metric)
+        merit = metric.values(cuts.tables) * registry.direction(metric)
         merit[np.isnan(cuts.thresholds)] = np.nan
         closeness = 0 * np.sign(merit) if rules else merit
-        for rule in rules:
-            judged = _judged(cuts.tables, rule, z)
+        for rule, noise in rules.items():
+            judged = _judged(cuts.tables, rule, _in_groups(noise, lambda: cuts.groups))
             met = rule.met_by(judged)
             closeness -= np.where(met, 0, np.abs(judged - rule.limit))
             merit[~met] = np.nan
@@ -130,37 +158,35 @@ def _highest(merit: Array, thresholds: Array, starts: Array) -> Array:
         top = found[0]
         top[filled] = np.fmax.reduceat(merit, starts[filled])
         enough = np.where(np.isinf(top), top, top - 1e-12 * np.maximum(1, np.abs(top)))
-        tied = np.flatnonzero(merit >= spread(enough, starts))
+        tied = np.flatnonzero(merit >= per_member(enough, starts))
         some = ~np.isnan(top)
         found[1, some] = thresholds[tied[tied.searchsorted(starts[1:][some]) - 1]]
     return found
 
 
-def _judged(tables: TwoByTwo, rule: Requirement, z: float | None) -> Array:
-    metric = registry.counted(rule.metric)
-    if z is None or metric.interval == "none":
-        return tables.values(metric)
-    return rule.cautious(tables.estimate(metric, z))
+def _judged(tables: TwoByTwo, rule: Requirement, noise: Noise | None) -> Array:
+    found = registry.counted(rule.metric).estimate(tables, noise)
+    return found.value if noise is None else rule.cautious(found)
 
 
 def _tables_at(sweep: Sweep, thresholds: Array) -> TwoByTwo:
     """A table for each group at its own threshold; all NaN where it has none."""
     tables = cuts_at(sweep, thresholds, np.arange(len(thresholds) + 1)).tables
-    return TwoByTwo([np.where(np.isnan(thresholds), np.nan, cell) for cell in tables.cells], tables.squares)
+    return replace(tables, cells=[np.where(np.isnan(thresholds), np.nan, cell) for cell in tables.cells])
 
 
-def _never_defined(metric: Metric, rules: Sequence[Requirement]) -> str:
+def _never_defined(metric: CountMetric, rules: Rules) -> str:
     return "a metric is undefined at every threshold" if rules else metric.undefined
 
 
-def _shortfalls(sweep: Sweep, nearest: Array, rules: Sequence[Requirement], z: float | None) -> Array:
+def _shortfalls(sweep: Sweep, nearest: Array, rules: Rules) -> Array:
     tables = _tables_at(sweep, nearest)
     phrases = []
-    for rule in rules:
-        values, judged = tables.values(registry.counted(rule.metric)), _judged(tables, rule, z)
+    for rule, noise in rules.items():
+        values, judged = _judged(tables, rule, None), _judged(tables, rule, noise)
         side = "lower" if rule.is_floor else "upper"
         phrases.append([
-            f"{rule.metric.name} is {value:.3f}{'' if z is None else f', {side} bound {bound:.3f}'} "
+            f"{rule.metric.name} is {value:.3f}{'' if noise is None else f', {side} bound {bound:.3f}'} "
             f"(needs {rule.operator} {rule.limit:g})"
             for value, bound in zip(values, judged, strict=True)
         ])  # fmt: skip
@@ -171,7 +197,7 @@ def _shortfalls(sweep: Sweep, nearest: Array, rules: Sequence[Requirement], z: f
     return np.array(texts, object)
 
 
-def _held_out(view: View, metric: Metric, rules: Sequence[Requirement]) -> TwoByTwo:
+def _held_out(view: View, metric: CountMetric, rules: Rules) -> TwoByTwo:
     """Counts over all folds, each cut at the threshold that the other folds choose."""
     table, keys = view.table, list(view.keys)
     assert table.fold is not None
@@ -179,19 +205,19 @@ def _held_out(view: View, metric: Metric, rules: Sequence[Requirement]) -> TwoBy
     totals = np.zeros((len(CELLS), view.tally.groups)) if len(folds) > 1 else np.full((4, view.tally.groups), np.nan)
     for first in range(min(len(folds), _MOST_FOLDS)):
         held = key_of(table, table.fold).is_in(folds.gather_every(_MOST_FOLDS, first).implode())
-        split = View(table, view.model, [*view.keys.values(), held.fill_null(False)])
+        split = View(table, view.model, [*view.by, held.fill_null(False)], None)
         sweep = sweep_of(split, 1)
-        best, _ = _search(sweep, metric, rules, table.z)
         places = view.numbered(split.groups.with_row_index("place")).sort("place")
         group, unseen = places["g"].to_numpy(), places[f"key{len(keys)}"].to_numpy()
+        best, _ = _search(sweep, metric, {rule: _in_groups(noise, group.copy) for rule, noise in rules.items()})
         chosen = np.full(view.tally.groups, np.nan)
         chosen[group[~unseen]] = best[~unseen]
         totals[:, group[unseen]] += np.array(_tables_at(sweep, chosen[group]).cells)[:, unseen]
     return TwoByTwo(list(totals), None)
 
 
-def _held_out_notes(unseen: TwoByTwo, metrics: Sequence[Metric]) -> Array:
-    values = pl.DataFrame([series(metric.name, unseen.values(metric)) for metric in dict.fromkeys(metrics)])
+def _held_out_notes(unseen: TwoByTwo, metrics: Sequence[CountMetric]) -> Array:
+    values = pl.DataFrame([series(metric.name, metric.values(unseen)) for metric in dict.fromkeys(metrics)])
     texts = [
         "no held-out value: without one of the folds, no threshold qualifies"
         if None in row.values()

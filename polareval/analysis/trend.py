@@ -4,8 +4,8 @@ import polars as pl
 
 from polareval.analysis.grouping import Grouping, key_of
 from polareval.analysis.results import long_form
-from polareval.engine import registry
-from polareval.engine.registry import Names
+from polareval.engine.metrics import registry
+from polareval.engine.metrics.registry import Names
 from polareval.errors import PolarevalError
 from polareval.inputs.survey import totals
 from polareval.inputs.table import Table

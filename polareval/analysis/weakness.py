@@ -1,6 +1,6 @@
 """Search segments, and their combinations, for those where a model does worse than elsewhere."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
@@ -10,19 +10,23 @@ import polars as pl
 
 from polareval.analysis.levels import FEW_ROWS, Levels, by_levels, levels_of
 from polareval.analysis.segments import large_enough, segment_columns
-from polareval.engine import counting, intervals, registry
-from polareval.engine.intervals import Array, Estimate, quiet
-from polareval.engine.measure import measure, obstacle
-from polareval.engine.metric import AnyMetric, Metric, ScoreMetric
-from polareval.engine.registry import Name
-from polareval.engine.significance import benjamini_hochberg, normal_tail
-from polareval.engine.tally import Tally
+from polareval.engine.measure import fits, measure, noises
+from polareval.engine.metrics import pooled, registry
+from polareval.engine.metrics.base import AnyMetric
+from polareval.engine.metrics.counts import CountMetric, fit_tally
+from polareval.engine.metrics.registry import Name
+from polareval.engine.reduce.tally import Confusion, Tally
+from polareval.engine.reduce.view import View
+from polareval.engine.stats import intervals
+from polareval.engine.stats.intervals import Array, Estimate, Noise, quiet
+from polareval.engine.stats.significance import benjamini_hochberg, normal_tail
 from polareval.errors import PolarevalError
 from polareval.inputs.table import Table
 
 # Discoveries are decided far out in the tail, so the test reads its standard errors from bounds out there.
 _FAR = 3.5
 _MISSING = -1
+_CELLS_AT_ONCE = 1 << 18
 _COLUMNS: dict[str, Any] = {
     "model": pl.String,
     "segment": pl.String,
@@ -31,9 +35,12 @@ _COLUMNS: dict[str, Any] = {
 }
 
 
+_Subset = tuple[int, ...]  # some columns, by their places
+
+
 @dataclass(frozen=True)
 class _Segment:
-    columns: tuple[int, ...]
+    columns: _Subset
     codes: tuple[int, ...]
 
 
@@ -49,31 +56,29 @@ def weak_segments(
     table: Table, name: Name = "balanced_accuracy", min_rows: int = 30, depth: int = 2, fdr: float = 0.05
 ) -> pl.DataFrame:
     metric = registry.for_groups(registry.single(name, table))
-    if isinstance(metric, ScoreMetric) and metric.kernel in ("ks", "ece"):
+    if metric.inflated_by_noise:
         raise PolarevalError(
             f'"{metric.name}" is larger in small groups by chance alone. Search by roc_auc or log_loss.'
         )
-    sign, columns = registry.direction(metric), [levels_of(table, column) for column in segment_columns(table)]
+    metric.merit(np.ones(1))
+    columns = [levels_of(table, column) for column in segment_columns(table)]
     if not 0 < fdr < 1 or depth < 1:
         raise PolarevalError("weak_segments needs an fdr between 0 and 1, and a depth of 1 or more.")
-    reasons = [obstacle(model, metric) for model in table.models]
+    reasons = [metric.on(table).obstacle(model) for model in table.models]
     if all(reasons):
         raise PolarevalError(f"Cannot search by {metric.name}: {reasons[0]}.")
     rows = []
     for model in (model for model, reason in zip(table.models, reasons, strict=True) if not reason):
-        search = _Search(table.only(model.name), columns, metric)
+        search = _Search(table.only(model.name), columns, metric.on(table), min_rows, fdr)
         subsets = [subset for size in range(1, depth + 1) for subset in combinations(range(len(columns)), size)]
-        tests = {
-            segment: test
-            for subset in subsets
-            for segment, test in search.tests(subset, ()).items()
-            if test.n >= min_rows and not np.isnan(test.p_value)
-        }
+        tests = {segment: test for segment, test in search.tests(subsets, ()).items() if not np.isnan(test.p_value)}
         adjusted = dict(zip(tests, benjamini_hochberg(np.array([t.p_value for t in tests.values()])), strict=True))
         found = [segment for segment in tests if adjusted[segment] <= fdr]
         kept: list[_Segment] = []
-        for segment in sorted(found, key=lambda s: round(sign * (tests[s].value - tests[s].rest), 12)):
-            again = search.tests(segment.columns, tuple(kept)).get(segment)
+        for segment in sorted(
+            found, key=lambda s: round(metric.merit(tests[s].value) - metric.merit(tests[s].rest), 12)
+        ):
+            again = search.tests([segment.columns], tuple(kept)).get(segment)
             if again and again.p_value <= fdr * len(found) / len(tests):
                 kept.append(segment)
                 test = tests[segment]
@@ -90,80 +95,155 @@ def _described(segment: _Segment, columns: Sequence[Levels]) -> str:
 
 
 class _Search:
-    """One model's tests of every segment on some columns against the rest of the rows."""
+    """One model's tests of the segments on some sets of columns, each against the rest of the rows."""
 
-    def __init__(self, table: Table, columns: list[Levels], metric: AnyMetric) -> None:
-        self.table, self.columns, self.metric = table, columns, metric
+    def __init__(self, table: Table, columns: list[Levels], metric: AnyMetric, min_rows: int, fdr: float) -> None:
+        self.columns, self.metric, self.min_rows, self.fdr = columns, metric, min_rows, fdr
+        (self.view,) = by_levels(table, columns).views
         self.done: dict[tuple[Any, ...], dict[_Segment, _Test]] = {}
 
-    def tests(self, subset: tuple[int, ...], without: tuple[_Segment, ...]) -> dict[_Segment, _Test]:
-        if (subset, without) not in self.done:
-            if isinstance(self.metric, Metric):
-                codes, *columns = self._from_counts(self.metric, subset, without)
+    def tests(self, subsets: Sequence[_Subset], without: tuple[_Segment, ...]) -> dict[_Segment, _Test]:
+        """Among the rows outside the segments `without`."""
+        if (*subsets, without) not in self.done:
+            least = 0 if without else self.min_rows
+            if isinstance(self.metric, CountMetric) and not self.view.table.multilabel:
+                found = self._from_counts(self.metric, subsets, without, least)
             else:
-                codes, *columns = self._from_scores(subset, without)
-            self.done[subset, without] = {
-                _Segment(subset, tuple(code)): _Test(round(n), *numbers)
-                for code, n, *numbers in zip(codes.tolist(), *columns, strict=True)
-            }
-        return self.done[subset, without]
+                found = {
+                    s: t for subset in subsets for s, t in self._from_scores(subset, without).items() if t.n >= least
+                }
+            self.done[*subsets, without] = found
+        return self.done[*subsets, without]
 
-    def _p_values(self, inside: Estimate, outside: Estimate) -> Array:
-        return normal_tail(-registry.direction(self.metric) * intervals.difference(inside, outside, _FAR)[1])
-
-    def _from_counts(self, metric: Metric, subset: tuple[int, ...], without: Sequence[_Segment]) -> list[Array]:
-        """One tally over all the columns gives every segment, and by subtraction every rest."""
-        (view,) = by_levels(self.table, self.columns).views
-        tally, codes = view.tally, _codes(view.groups)
-        active = np.ones(len(codes), bool)
-        for segment in without:
-            active &= (codes[:, segment.columns] != segment.codes).any(axis=1)
-        packed = np.ravel_multi_index(tuple(codes[:, subset].T + 1), [len(self.columns[i].names) + 1 for i in subset])
-        _, firsts, member = np.unique(packed, return_index=True, return_inverse=True)
-        cells, cell = np.unique(tally.actual * tally.classes + tally.predicted, return_inverse=True)
-        places, size = member[tally.group] * len(cells) + cell, len(firsts) * len(cells)
-        within = [
-            np.bincount(places, amounts * active[tally.group], size).reshape(len(firsts), len(cells))
-            for amounts in (tally.rows, tally.weight, tally.square)
-        ]
-        remaining = within[0].sum(axis=0) > within[0]
-        beyond = [(amounts.sum(axis=0) - amounts).clip(0) * remaining for amounts in within]
-        group, place = np.divmod(np.arange(size), len(cells))
-        classes = np.divmod(cells[place], tally.classes)
-        sides = [Tally(len(firsts), tally.classes, group, *classes, *map(np.ravel, side)) for side in (within, beyond)]
-        inside, outside = (
-            counting.estimates([metric], side, self.table.reported, _FAR, intervals.clopper_pearson)[0]
-            for side in sides
-        )
-        p_values = self._p_values(inside, outside)
-        if metric.terms and metric.interval == "mover":  # pooled over classes, of which some may be tiny here
-            p_values = np.maximum(p_values, counting.beyond_class_mix(metric, *sides))
-        return [codes[firsts][:, subset], within[0].sum(axis=1), inside.value, outside.value, p_values]
-
-    @quiet
-    def _from_scores(self, subset: tuple[int, ...], without: Sequence[_Segment]) -> list[Array]:
-        """The rest is the mean of the other segments. Pooling them would credit their AUC with the
-        differences between them, and so make every single segment look weak."""
-        table = self.table
+    def _view(self, subset: _Subset, without: Sequence[_Segment]) -> View:
+        model, codes = self.view.model, self.view.by
         for segment in without:
             parts = zip(segment.columns, segment.codes, strict=True)
-            table = table.where(
-                pl.any_horizontal(self.columns[i].code.fill_null(_MISSING) != code for i, code in parts)
-            )
-        (view,) = by_levels(table, [self.columns[i] for i in subset]).views
+            model = model.where(pl.any_horizontal(codes[i].fill_null(_MISSING) != code for i, code in parts))
+        name = tuple(("levels", self.columns[i].column) for i in subset)
+        return View(self.view.table, model, [codes[i] for i in subset], name)
+
+    @quiet
+    def _p_values(self, inside: Estimate, outside: Estimate) -> Array:
+        """One-sided. A metric with an ideal value can be worse on either side."""
+        statistic = np.abs(intervals.difference(inside, outside, _FAR)[1])
+        worse = self.metric.merit(inside.value) < self.metric.merit(outside.value)
+        sides = 1 if self.metric.ideal is None else 2
+        return np.minimum(sides * normal_tail(np.where(worse, statistic, -statistic)), 1)
+
+    def _from_counts(
+        self, metric: CountMetric, subsets: Sequence[_Subset], without: Sequence[_Segment], least: int
+    ) -> dict[_Segment, _Test]:
+        """One tally over all the columns gives every segment, and by subtraction every rest."""
+        cells = _Cells(self.view, without)
+        segments, inside = cells.of(subsets, least)
+        found = self._against_the_rest(metric, cells, inside, np.ones((4, len(segments))) * [[_FAR], [1], [_FAR], [1]])
+        if self.view.table.cluster:  # clusters only raise p-values, so they are measured where that could matter
+            doubted = {segment.columns for segment, p in zip(segments, found[-1], strict=True) if p <= self.fdr}
+            noise = {s: own for subset in doubted for s, own in self._clustering(subset, without).items()}
+            widths = np.array([noise.get(segment, (_FAR, 1, _FAR, 1)) for segment in segments]).reshape(-1, 4).T
+            found = self._against_the_rest(metric, cells, inside, widths)
+        return {
+            segment: _Test(round(n), *numbers) for segment, n, *numbers in zip(segments, *found.tolist(), strict=True)
+        }
+
+    def _clustering(self, subset: _Subset, without: Sequence[_Segment]) -> dict[_Segment, tuple[float, ...]]:
+        """For each segment, the quantile and the inflation of its own interval, and then of its rest's."""
+        view, whole = self._view(subset, without), self._view((), without)
+        own, overall = (noises(v, fits(v, [self.metric], "influence"), _FAR)[self.metric] for v in (view, whole))
+        z = np.asarray(own.z)
+        best, second = np.sort(np.append(z, z.max()))[:2]  # the rest has no fewer clusters than any part of it
+        widths = np.broadcast_arrays(z, own.inflation, np.where(z == best, second, best), overall.inflation)
+        return {
+            _Segment(subset, tuple(codes)): own
+            for codes, own in zip(_codes(view.groups).tolist(), zip(*widths, strict=True), strict=True)
+        }
+
+    def _against_the_rest(self, metric: CountMetric, cells: "_Cells", inside: Confusion, widths: Array) -> Array:
+        """Each segment's rows, value, rest and p-value."""
+        found = [np.empty((4, 0))]
+        for part, sides in cells.sides(inside, widths.shape[1]):
+            estimates = []
+            for side, (z, inflation) in zip(sides, widths[:, part].reshape(2, 2, -1), strict=True):
+                (fit,) = fit_tally([metric], self.view, side, "variance")
+                noise = Noise(z, inflation, np.asarray(fit.variance) * inflation, intervals.clopper_pearson)
+                estimates.append(fit.estimate.within(fit.bounds(noise), metric.limits))
+            p_values = self._p_values(*estimates)
+            if metric.pooling and not metric.shares:  # pooled over classes, of which some may be tiny here
+                inflation = widths[1, part] * (widths[0, part] / _FAR) ** 2
+                sign = registry.direction(metric)
+                p_values = np.maximum(p_values, pooled.beyond_class_mix(metric.pooling, sign, *sides, inflation))
+            found.append(np.array([sides[0].rows, estimates[0].value, estimates[1].value, p_values]))
+        return np.hstack(found)
+
+    @quiet
+    def _from_scores(self, subset: _Subset, without: Sequence[_Segment]) -> dict[_Segment, _Test]:
+        """The rest is the mean of the other segments. Pooling them would credit their AUC with the
+        differences between them, and so make every single segment look weak."""
+        view = self._view(subset, without)
         (inside,), tally = measure(view, [self.metric], _FAR), view.tally
-        code = table.reported[0] if self.metric.per_class else None
-        fit = ~np.isnan(inside.lower) & large_enough(view, self.metric, code, FEW_ROWS)
-        weights = tally.by_group(tally.weight) * fit
+        fit = ~np.isnan(inside.lower) & large_enough(view, inside, FEW_ROWS)
+        weights = tally.weight * fit
         others = weights.sum() - weights
-        sums, errors = (
-            np.nan_to_num(weights * inside.value),
-            np.nan_to_num(weights * (inside.upper - inside.lower) / 2) ** 2,
-        )
+        sums = np.nan_to_num(weights * inside.value)
+        errors = np.nan_to_num(weights * (inside.upper - inside.lower) / 2) ** 2
         rest, half = (sums.sum() - sums) / others, np.sqrt(errors.sum() - errors) / others
         # Doubled, to leave room for the skew of small groups.
         p_values = np.minimum(2 * self._p_values(inside, Estimate(rest, rest - half, rest + half)), 1)
-        return [_codes(view.groups), tally.by_group(tally.rows), inside.value, rest, np.where(fit, p_values, np.nan)]
+        columns = [tally.rows, inside.value, rest, np.where(fit, p_values, np.nan)]
+        rows = zip(_codes(view.groups).tolist(), *columns, strict=True)
+        return {_Segment(subset, tuple(codes)): _Test(round(n), *numbers) for codes, n, *numbers in rows}
+
+
+class _Cells:
+    """The confusion cells of every combination of levels, from which those of any segment add up."""
+
+    def __init__(self, view: View, without: Sequence[_Segment]) -> None:
+        self.tally, cells = view.tally, view.tally.confusion
+        assert cells is not None
+        codes = _codes(view.groups)
+        active = cells.amounts[0] > 0
+        for segment in without:
+            active &= (codes[:, segment.columns] != segment.codes).any(axis=1)[cells.group]
+        self.codes, self.amounts = np.ascontiguousarray(codes[cells.group[active]].T + 1), cells.amounts[:, active]
+        # A kind is a pair of an actual and a predicted class that occurs.
+        self.kinds, self.kind = np.unique(
+            (cells.actual * (self.tally.classes + 1) + cells.predicted)[active], return_inverse=True
+        )
+        self.total = np.array([np.bincount(self.kind, amount, len(self.kinds)) for amount in self.amounts])
+
+    def of(self, subsets: Sequence[_Subset], least: int) -> tuple[list[_Segment], Confusion]:
+        """The segments of so many rows, and their cells: the group is a segment's number, and both classes a kind."""
+        segments, parts = list[_Segment](), []
+        for subset in subsets:
+            shape = [*(self.codes[list(subset)].max(axis=1, initial=0) + 1), max(len(self.kinds), 1)]
+            packed = np.ravel_multi_index((*self.codes[list(subset)], self.kind), shape)
+            keys = np.arange(np.prod(shape)) if np.prod(shape) <= len(packed) else np.unique(packed)
+            places = packed if len(keys) == np.prod(shape) else keys.searchsorted(packed)
+            amounts = np.array([np.bincount(places, amount, len(keys)) for amount in self.amounts])
+            members, member = np.unique(keys // shape[-1], return_inverse=True)
+            large = np.bincount(member, amounts[0]) >= max(least, 1e-9)
+            kept = large[member]
+            parts.append(((large.cumsum() - 1 + len(segments))[member[kept]], keys[kept] % shape[-1], amounts[:, kept]))
+            codes = np.array(np.unravel_index(members[large], shape[:-1])).T - 1
+            segments += [_Segment(subset, tuple(own)) for own in codes.tolist()]
+        group, kind, amounts = (np.hstack(part) for part in zip(*parts, strict=True))
+        return segments, Confusion(group, kind, kind, amounts)
+
+    def sides(self, inside: Confusion, segments: int) -> Iterator[tuple[slice, list[Tally]]]:
+        """The tallies within and beyond the segments, a few at a time, as a rest holds nearly every kind of cell."""
+        step = max(_CELLS_AT_ONCE // max(len(self.kinds), 1), 1)
+        for first in range(0, segments, step):
+            size, own = min(step, segments - first), slice(*inside.group.searchsorted([first, first + step]))
+            within = np.zeros((3, size, len(self.kinds)))
+            within[:, inside.group[own] - first, inside.actual[own]] = inside.amounts[:, own]
+            beyond = (self.total[:, None] - within).clip(0) * (self.total[0] > within[0] * (1 + 1e-12))
+            yield slice(first, first + size), [self._tally(side) for side in (within, beyond)]
+
+    def _tally(self, amounts: Array) -> Tally:
+        group, kind = amounts[0].nonzero()
+        confusion = Confusion(group, *np.divmod(self.kinds[kind], self.tally.classes + 1), amounts[:, group, kind])
+        return Tally.of(confusion, amounts.shape[1], self.tally.classes, self.tally.weighted)
 
 
 def _codes(groups: pl.DataFrame) -> Array:

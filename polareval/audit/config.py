@@ -15,8 +15,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 from polareval.audit.result import Kind
 from polareval.audit.sources.origin import Origin, OriginError
 from polareval.audit.window import Days, Window
-from polareval.engine import registry
-from polareval.engine.metric import Metric
+from polareval.engine.metrics import registry
 from polareval.errors import PolarevalError, unknown
 from polareval.inputs.roles import Roles, as_list, kinds_of
 from polareval.inputs.sources import FileOptions
@@ -329,9 +328,9 @@ def _rules(rule: _Section, roles: Roles, window: Window) -> Iterator[Rule]:
         baseline = rule.get("baseline")
         rule.require(baseline or roles.time, "max_drop", needs_time)
         rule.require(baseline or drop >= 0, "max_drop", "max_drop is a size: write it without a minus sign.")
-        counted = isinstance(metric, Metric) and metric.is_total and not baseline
+        counted = metric.is_total and not baseline
         rule.require(not counted, "max_drop", f"{name} grows with the number of rows. Use a rate, such as recall.")
-        sure = not isinstance(metric, Metric) or metric.interval != "none"
+        sure = metric.has_interval
         rule.require(sure, "max_drop", f"{name} has no interval to tell a change from noise. Use min or max.")
         yield Rule(
             rule.number,

@@ -15,9 +15,9 @@ from polareval.analysis.grouping import grouping
 from polareval.audit.noise import TEST_CONFIDENCE, TEST_Z, for_small_counts
 from polareval.audit.sources.loading import Loaded
 from polareval.audit.window import Days
-from polareval.engine import registry
 from polareval.engine.measure import measure
-from polareval.engine.view import View
+from polareval.engine.metrics import registry
+from polareval.engine.reduce.view import View
 from polareval.export import json_text
 from polareval.inputs.checks import check
 from polareval.inputs.roles import Roles, as_list
@@ -96,7 +96,7 @@ class Period:
             names = ["negative", "positive"] if view.table.binary else list(view.table.classes)
             if len(set(map(str.casefold, names))) == len(names):
                 names = list(map(str.casefold, names))
-            groups, rows = _groups(view), view.tally.by_class(view.tally.rows)
+            groups, rows = _groups(view), view.tally.class_rows
             for group, code in zip(*rows.nonzero(), strict=True):
                 levels = groups[group][0]
                 found[view.model.name, names[code], _text(levels)] = Group(levels, int(rows[group, code]))
@@ -165,7 +165,7 @@ def _views(table: Table | None, by: Sequence[str]) -> list[View]:
 
 
 def _groups(view: View) -> list[tuple[tuple[Any, ...], int]]:
-    sizes = view.tally.by_group(view.tally.rows).astype(int).tolist()
+    sizes = view.tally.rows.astype(int).tolist()
     return list(zip(map(tuple, as_stored(view.groups.rows())) if view.keys else [()], sizes, strict=True))
 
 

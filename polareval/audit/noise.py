@@ -4,10 +4,10 @@ from statistics import NormalDist
 
 import numpy as np
 
-from polareval.engine.intervals import Array, Estimate, difference, quiet
-from polareval.engine.metric import AnyMetric, ScoreMetric
-from polareval.engine.significance import normal_tail, student_quantile
-from polareval.engine.view import View
+from polareval.engine.metrics.base import AnyMetric
+from polareval.engine.reduce.view import View
+from polareval.engine.stats.intervals import Array, Estimate, difference, quiet
+from polareval.engine.stats.significance import normal_tail, student_quantile
 
 # Tests take their noise from intervals this wide, so that its skew is right near Holm's cut.
 TEST_Z = 3.0
@@ -23,7 +23,7 @@ def for_small_counts(estimate: Estimate, metric: AnyMetric, view: View) -> tuple
     value, (low, high), middle = estimate.value, metric.limits, (estimate.lower + estimate.upper) / 2
     # One over the number of rows that the interval implies, as if the metric were a proportion.
     steps = ((estimate.upper - middle) / TEST_Z) ** 2 * (1 / (middle - low) + 1 / (high - middle))
-    if isinstance(metric, ScoreMetric) and metric.per_class:  # its variance rests on the smaller class
+    if metric.needs_scores and metric.per_class:  # its variance rests on the smaller class
         sizes = view.tally.class_sizes
         fewer = np.minimum(sizes, sizes.sum(axis=1, keepdims=True) - sizes)[:, view.table.reported].ravel()
         wider = student_quantile(TEST_CONFIDENCE, fewer - 1) / TEST_Z

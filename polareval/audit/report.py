@@ -17,7 +17,7 @@ from polareval.audit.config import Config
 from polareval.audit.history import FAILED_RERUN, History
 from polareval.audit.measure import Period
 from polareval.audit.result import AuditResult
-from polareval.engine import registry
+from polareval.engine.metrics import registry
 from polareval.inputs.table import Table
 from polareval.report import render
 

@@ -14,9 +14,9 @@ from polareval.audit.memory import Memory
 from polareval.audit.noise import TEST_Z, p_beyond
 from polareval.audit.presence import presence
 from polareval.audit.result import Check
-from polareval.engine import registry
-from polareval.engine.intervals import Estimate, difference
-from polareval.engine.significance import holm
+from polareval.engine.metrics import registry
+from polareval.engine.stats.intervals import Estimate, difference
+from polareval.engine.stats.significance import holm
 from polareval.errors import PolarevalError, unknown
 from polareval.report.style import printable
 

@@ -2,7 +2,7 @@
 
 from polareval.audit.config import PSI, Rule
 from polareval.audit.result import Check
-from polareval.engine import registry
+from polareval.engine.metrics import registry
 from polareval.report.style import count, number, printable
 
 NOISE = ", but noise could explain that"

@@ -12,7 +12,7 @@ from polareval.audit.measure import Period, as_stored
 from polareval.audit.result import AuditResult, Check
 from polareval.audit.sources.loading import local_day
 from polareval.audit.window import DAY
-from polareval.engine import registry
+from polareval.engine.metrics import registry
 from polareval.errors import PolarevalError
 from polareval.report import charts, style
 from polareval.report.figures import Figure

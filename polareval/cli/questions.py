@@ -14,7 +14,7 @@ from polareval.cli.progress import finished
 if TYPE_CHECKING:
     import polars as pl
 
-    from polareval.engine.registry import Name
+    from polareval.engine.metrics.registry import Name
     from polareval.evaluation import Evaluation
 
 log = logging.getLogger(__name__)
@@ -160,7 +160,7 @@ def _payoff(ctx: click.Context, option: click.Parameter, values: Texts) -> "Name
     worth = {cells.convert(cell, option, ctx): number(amount) for cell, amount in pairs(values, "CELL=AMOUNT").items()}
     if not worth:
         return None
-    from polareval.engine.metric import Metric
+    from polareval.engine.metrics.counts import Metric
 
     return Metric("payoff", lambda c: sum((amount * getattr(c, cell) for cell, amount in worth.items()), 0 * c.tp))
 

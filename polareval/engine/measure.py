@@ -1,56 +1,85 @@
-"""Send each metric to the code that computes it, or say why a model cannot have it."""
+"""Any metrics in every group of a view, with their intervals."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from polareval.engine import counting, losses, ranking
-from polareval.engine.intervals import Estimate
-from polareval.engine.metric import AnyMetric, Metric, ScoreMetric
-from polareval.engine.view import View
-from polareval.inputs.table import Model
-
-_LABELS_ONLY = ("prevalence", "baseline_accuracy")
+from polareval.engine.metrics.base import APPROXIMATE, AnyMetric, Fit, Wanted, interleaved
+from polareval.engine.reduce.view import View
+from polareval.engine.stats.intervals import Array, Estimate, Noise
+from polareval.engine.stats.variance import Influence, clustered, variances
 
 
 def measure(view: View, metrics: Sequence[AnyMetric], z: float | None) -> list[Estimate]:
-    """Each metric in every group of the view. What shares a pass or a sort is computed together."""
-    table, counts, ranks, means = view.table, list[Metric](), list[ScoreMetric](), list[ScoreMetric]()
-    for metric in dict.fromkeys(metrics):
-        if (metric, z) in view.memo:
-            continue
-        if reason := obstacle(view.model, metric):
-            size = view.tally.groups * (len(table.reported) if metric.per_class else 1)
-            view.memo[metric, z] = Estimate.of(np.full(size, np.nan)).undefined(reason)
-        elif isinstance(metric, Metric):
-            counts.append(metric)
-        else:
-            (ranks if metric.ranks else means).append(metric)
-    found: list[tuple[Sequence[AnyMetric], list[Estimate]]] = [
-        (counts, counting.estimates(counts, view.tally, table.reported, z) if counts else []),
-        (ranks, ranking.estimates(ranks, view, z)),
-        (means, losses.estimates(means, view, z) if means else []),
-    ]
-    for computed, estimates in found:
-        for metric, estimate in zip(computed, estimates, strict=True):
-            if z is not None and not (isinstance(metric, Metric) and metric.interval == "none"):
-                estimate.noting(np.isnan(estimate.lower) & ~np.isnan(estimate.value), _too_few(metric))
-            view.memo[metric, z] = estimate
-    return [view.memo[metric, z] for metric in metrics]
+    """`z` is the normal quantile of the intervals, or None for none."""
+    found = {metric: view.cache.peek((view.name, metric, z)) for metric in metrics}
+    missing = [metric for metric, estimate in found.items() if estimate is None]
+    if z is None:
+        fitted, noise = fits(view, missing, "value"), {}
+    else:
+        fitted = fits(view, missing, "influence" if view.table.cluster else "variance")
+        noise = noises(view, {metric: fit for metric, fit in fitted.items() if metric.has_interval}, z)
+    for metric in missing:
+        estimate = bounded(view, metric, fitted.get(metric), noise.get(metric))
+        found[metric] = view.cache.put((view.name, metric, z), estimate)
+    return [found[metric] for metric in metrics]
 
 
-def _too_few(metric: AnyMetric) -> str:
-    if isinstance(metric, Metric):
-        return "the formula has no interval at these counts"
-    return "an interval needs two rows of each class" if metric.ranks else "an interval needs two rows"
+def fits(view: View, metrics: Sequence[AnyMetric], wanted: Wanted) -> dict[AnyMetric, Fit]:
+    """The fit of each metric that the model can have. A family is fitted together, to share a pass or a sort."""
+    families: dict[type[AnyMetric], dict[AnyMetric, AnyMetric]] = defaultdict(dict)
+    for metric in metrics:
+        suited = metric.on(view.table)
+        if suited.obstacle(view.model) is None:
+            families[type(suited)][metric] = suited
+    found: dict[AnyMetric, Fit] = {}
+    for family, members in families.items():
+        fitted = family.fit_all(list(members.values()), view, wanted)
+        found |= dict(zip(members, fitted, strict=True))
+    return found
 
 
-def obstacle(model: Model, metric: AnyMetric) -> str | None:
-    """Why this model has no value for the metric in any group, if so."""
-    if isinstance(metric, Metric):
-        if model.decides or metric.name in _LABELS_ONLY:
-            return None
-        return "scores lie outside 0..1, so there is no default threshold: give threshold= (--threshold)"
-    if metric.ranks or (metric.kernel == "top" and model.probabilities):
-        return None if model.scored else "the model gives no scores"
-    return model.not_probabilities
+def noises(view: View, fitted: Mapping[AnyMetric, Fit], z: float) -> dict[AnyMetric, Noise]:
+    """How much each fit varies, over rows or over clusters."""
+    influences = {m: fit.influences() for m, fit in fitted.items() if view.table.cluster or fit.variance is None}
+    every = [influence for own in influences.values() for influence in own]
+    if view.table.cluster:
+        bases: list[Influence | None] = []
+        for metric, fit in fitted.items():
+            bases += fit.bases() if fit.bases else [None] * len(influences[metric])
+        by_class = iter(clustered(view, every, bases, z))
+    else:
+        by_class = (Noise(z, variance=variance.value) for variance in variances(view, every))
+    found = {}
+    for metric, fit in fitted.items():
+        if metric in influences:
+            found[metric] = _joined([next(by_class) for _ in influences[metric]], view.group_count)
+        elif fit.variance is not None:
+            found[metric] = Noise(z, variance=fit.variance)
+    return found
+
+
+def bounded(view: View, metric: AnyMetric, fit: Fit | None, noise: Noise | None) -> Estimate:
+    """The fit's estimate within its bounds, with the reason wherever a value or an interval is missing."""
+    suited = metric.on(view.table)
+    if fit is None:
+        size = view.group_count * (len(view.table.reported) if metric.per_class else 1)
+        return Estimate.of(np.full(size, np.nan)).undefined(suited.obstacle(view.model) or suited.undefined)
+    estimate = fit.estimate
+    if view.table.approximate and not suited.exact_on_grid and estimate.error is None:
+        estimate = estimate.noting(~np.isnan(estimate.value), APPROXIMATE)
+    if noise is not None:
+        lower, upper = fit.bounds(noise)
+        lone = np.isnan(noise.inflation) & ~np.isnan(estimate.value)
+        estimate = estimate.within((np.where(lone, np.nan, lower), np.where(lone, np.nan, upper)), suited.limits)
+        estimate = estimate.noting(lone, "an interval needs two clusters")
+        estimate = estimate.noting(np.isnan(estimate.lower) & ~np.isnan(estimate.value) & ~lone, suited.too_few)
+    return estimate.undefined(suited.undefined)
+
+
+def _joined(by_class: Sequence[Noise], groups: int) -> Noise:
+    def joined(part: str) -> Array:
+        return interleaved([np.broadcast_to(getattr(noise, part), groups) for noise in by_class])
+
+    return Noise(joined("z"), joined("inflation"), joined("variance"))

@@ -38,7 +38,8 @@ class Classes:
     names: tuple[str, ...]
     positive: int | None
     codes: Mapping[str, int]  # by spelling; a missing value has none
-    notes: tuple[str, ...]
+    notes: tuple[str, ...] = ()
+    ranks: tuple[int, ...] | None = None  # each class's place on the scale, where they are ordered
 
     @property
     def binary(self) -> bool:
@@ -47,12 +48,16 @@ class Classes:
     def code(self, value: object) -> int | None:
         return self.codes.get(spelling(value))
 
+    def numbers(self, column: pl.Expr, values: pl.Series) -> pl.Expr:
+        """A column with these distinct values as class numbers, and null for what is no class."""
+        codes = pl.Series([self.code(value) for value in values], dtype=pl.UInt16)
+        return column.replace_strict(values, codes, default=None, return_dtype=pl.UInt16)
+
     def encode(self, column: pl.Expr, values: pl.Series) -> pl.Expr:
-        """A column with these distinct values as class numbers; in a binary problem, as true for positive."""
-        codes = [self.code(value) for value in values]
+        """As `numbers`, but in a binary problem true for the positive class."""
         if not self.binary:
-            return column.replace_strict(values, codes, default=None, return_dtype=pl.UInt16)
-        hits = [index for index, code in enumerate(codes) if code == 1]
+            return self.numbers(column, values)
+        hits = [index for index, value in enumerate(values) if self.code(value) == 1]
         if len(hits) == 1 and not values.dtype.is_float():
             return column.eq(values[hits[0]])
         return column.is_in(values.gather(hits).implode())
@@ -66,17 +71,21 @@ def find_classes(
     *,
     positive: object,
     scored: bool,
-    exact_case: bool,
+    levels: Sequence[str] = (),
+    tags: bool = False,
 ) -> Classes:
     """Settle the classes from each column's distinct values, with their numbers of rows.
 
     `declared` holds, for each model that gives probabilities, the classes that it gives them for.
+    `levels` are those of an Enum, which put the classes in order. `tags` come out of lists, and form no pair.
     """
     actual = _spelt(labels)
     guessed = {name: _spelt(values) for name, values in predictions.items()}
     listed = [_spelt(dict.fromkeys(names, 0)) for names in declared]
     columns = [actual, *listed, *guessed.values()]
-    keys = _keys(columns, exact_case or any(len({t.casefold() for t in c}) < len(c) for c in listed))
+    keys = _keys([*columns, _spelt(dict.fromkeys(levels, 0))], any(map(_differ_in_case, [levels, *listed])))
+    scale = [keys.get(spelling(level)) for level in levels]
+    keys = {text: keys[text] for column in columns for text in column}
 
     # "NA" is a missing value unless labels and answers both use it as one class of several, such as a region.
     named = {keys[text] for column in listed for text in column}
@@ -101,6 +110,8 @@ def find_classes(
     def shown(found: Iterable[str]) -> str:
         return listing(names[key] for key in _ordered(found))
 
+    if tags:
+        return Classes(tuple(names[key] for key in _ordered(names)), None, {})
     seen = classes_in(actual)
     if _fractions(seen) > 20:
         raise too_many(label, "label", len(seen))
@@ -141,6 +152,8 @@ def find_classes(
             )
 
     order = _ordered(names)
+    if set(order) <= set(scale):
+        order.sort(key=scale.index)
     if scored and len(order) > 2:
         raise PolarevalError(f"A score separates two classes, but the predictions bring in more: {shown(order)}.")
     chosen, pair = None, _obvious(order)
@@ -155,11 +168,7 @@ def find_classes(
     elif pair:
         chosen = pair[1]
     elif scored:
-        example = names[order[-1]]
-        raise PolarevalError(
-            f'Cannot tell which class of "{label}" is positive: it holds {shown(order)}. '
-            f'Pass positive="{example}" (--positive {example}), or whichever a high score points to.'
-        )
+        raise _no_positive(label, [names[key] for key in order])
     if chosen is not None and len(names) <= 2:
         other = next((key for key in [*(pair or names)] if key != chosen), f"not {names.get(chosen)}")
         order = [other, chosen]
@@ -175,7 +184,78 @@ def find_classes(
         positive=None if chosen is None else position[chosen],
         codes={text: position[key] for text, key in keys.items()},
         notes=tuple(f"The labels {listing(texts)} count as one class." for texts in alike.values() if texts[1:])[:5],
+        ranks=tuple(map(scale.index, order)) if set(order) <= set(scale) else None,
     )
+
+
+def declared_classes(
+    given: Sequence[Any],
+    label: str,
+    labels: Mapping[Any, int],
+    predictions: Mapping[str, Mapping[Any, int]],
+    declared: Sequence[Collection[Any]],
+    *,
+    positive: object,
+    scored: bool,
+    tags: bool = False,
+) -> Classes:
+    """The classes that the user lists, in that order. A prediction outside them gets no code."""
+    names = [spelling(name) for name in given]
+    key_of = str if _differ_in_case(names) else fold
+    scale = [key_of(name) for name in names]
+    if len(set(scale) - {""}) < max(len(scale), 1 if tags else 2) or len(scale) > MOST_CLASSES:
+        raise PolarevalError(f"classes needs two or more different classes, each once; it has {listing(names)}.")
+    known = set(scale)
+    if outside := [text for text in _spelt(labels) if key_of(text) not in known and text.casefold() not in NA_WORDS]:
+        raise PolarevalError(
+            f'"{label}" holds {listing(sorted(outside))}, which is not among the classes {listing(names)}. '
+            "Add it to classes= (--classes), or mend the labels."
+        )
+    labelled = {key_of(text) for text in _spelt(labels)} & known
+    for columns in declared:
+        if not labelled <= {key_of(spelling(name)) for name in columns} <= known:
+            raise PolarevalError(f"The classes are {listing(names)}, but the probabilities are for {listing(columns)}.")
+    if scored and len(scale) > 2:
+        raise PolarevalError(f"A score separates two classes, but classes lists {listing(names)}.")
+
+    pair = None if tags or len(scale) > 2 else _obvious(scale)
+    chosen = key_of(spelling(positive)) if positive is not None else pair and pair[1]
+    if chosen is not None and chosen not in known:
+        raise PolarevalError(f'The positive class "{positive}" is not among the classes {listing(names)}.')
+    if chosen is None and scored:
+        raise _no_positive(label, names)
+    ranks = [1, 0] if len(scale) == 2 and chosen == scale[0] and not tags else list(range(len(scale)))
+    position = {scale[rank]: code for code, rank in enumerate(ranks)}
+    texts = [*names, *(text for column in (labels, *predictions.values(), *declared) for text in map(spelling, column))]
+    return Classes(
+        names=tuple(names[rank] for rank in ranks),
+        positive=None if chosen is None else position[chosen],
+        codes={text: position[key_of(text)] for text in texts if key_of(text) in known},
+        ranks=None if tags else tuple(ranks),
+    )
+
+
+def yes_or_no(name: str, values: Mapping[Any, int]) -> Classes:
+    """The two classes of a column that says whether a row has a tag."""
+    keys = {text: fold(text) for text in _spelt(values) if text.casefold() not in NA_WORDS}
+    pair = _obvious(keys.values())
+    if pair is None:
+        raise PolarevalError(
+            f'"{name}" must say whether a row has the tag, as 1 or 0, true or false, or yes or no; '
+            f"it holds {listing(_ordered(keys))}."
+        )
+    return Classes(pair, 1, {text: pair.index(key) for text, key in keys.items()})
+
+
+def _no_positive(label: str, names: Sequence[str]) -> PolarevalError:
+    return PolarevalError(
+        f'Cannot tell which class of "{label}" is positive: it holds {listing(names)}. '
+        f'Pass positive="{names[-1]}" (--positive {names[-1]}), or whichever a high score points to.'
+    )
+
+
+def _differ_in_case(names: Collection[str]) -> bool:
+    return len({name.casefold() for name in names}) < len(set(names))
 
 
 def too_many(name: str, role: str, found: int) -> PolarevalError:

@@ -1,6 +1,6 @@
 """What each column is for, as the user states it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
@@ -14,6 +14,7 @@ from polareval.inputs.sources import Kind
 Column: TypeAlias = str | pl.Expr
 Columns: TypeAlias = Column | Sequence[Column] | Mapping[str, Column]
 Probabilities: TypeAlias = Mapping[Any, Column] | Mapping[str, Mapping[Any, Column]]
+Label: TypeAlias = Column | Mapping[Any, Column]
 Threshold: TypeAlias = float | Mapping[str, float]
 
 
@@ -24,6 +25,13 @@ def as_list(value: Any) -> list[Any]:
     if isinstance(value, pl.Series | np.ndarray) and not all(isinstance(item, str) for item in value):
         return [value]  # data, where names were wanted
     return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+
+
+def columns_of(columns: Column | Mapping[Any, Column] | None) -> list[Column]:
+    """A role's one column, or its column for each tag."""
+    if isinstance(columns, Mapping):
+        return list(columns.values())
+    return [] if columns is None else [columns]
 
 
 def name_of(column: Column) -> str:
@@ -52,7 +60,7 @@ class Output:
     """The columns in which one model gave its answers."""
 
     score: Column | None
-    prediction: Column | None
+    prediction: Column | Mapping[Any, Column] | None
     probabilities: Mapping[Any, Column]
 
     @property
@@ -64,9 +72,9 @@ class Output:
 class Roles:
     """The arguments of `evaluate` that describe the table."""
 
-    label: Column
+    label: Label
     score: Columns | None = None
-    prediction: Columns | None = None
+    prediction: Columns | Probabilities | None = None
     probabilities: Probabilities | None = None
     positive: object = None
     threshold: Threshold | None = None
@@ -78,6 +86,10 @@ class Roles:
     weight: Column | None = None
     count: Column | None = None
     id: str | None = None
+    cluster: str | None = None
+    sample: str | None = None
+    training: object = None
+    classes: Sequence[Any] | None = None
     missing: Literal["raise", "drop"] = "raise"
     confidence: float | None = 0.95
     approximate: bool = False
@@ -87,12 +99,19 @@ class Roles:
             raise PolarevalError(f'missing must be "raise" or "drop", not "{self.missing}".')
         if self.confidence is not None and not (isinstance(self.confidence, float) and 0 < self.confidence < 1):
             raise PolarevalError(f"confidence must lie between 0 and 1, as in 0.95; it is {self.confidence!r}.")
-        if not all(
-            isinstance(c, str | None) for c in (self.model, self.fold, self.time, self.id, *as_list(self.segments))
-        ):
+        if not all(isinstance(column, str | None) for column in (self.time, *self._keys)):
             raise PolarevalError(
-                "model, fold, time, id and segments take names of columns. Add the column to the table first."
+                "model, fold, time, id, cluster, sample and segments take names of columns. "
+                "Add the column to the table first."
             )
+        if self.training is not None and self.sample is None:
+            raise PolarevalError("training names levels of a sample column. Name that with sample= (--sample).")
+        if isinstance(self.classes, str | Set | Mapping) or not isinstance(self.classes, Iterable | None):
+            raise PolarevalError('classes must be a list of the classes in their order, as in ["low", "mid", "high"].')
+        if self.classes is not None:
+            object.__setattr__(self, "classes", tuple(self.classes))
+        if isinstance(self.label, Mapping) and not self.label:
+            raise PolarevalError('label needs a column for each tag, as in {"sport": "is_sport"}.')
         if self.every is not None and self.time is None:
             raise PolarevalError("every cuts a time column into periods. Name it with time= (--time).")
         if self.model is not None and len(self.outputs) > 1:
@@ -101,9 +120,15 @@ class Roles:
                 "Give one score column, or leave out model= (--model)."
             )
 
+    @property
+    def _keys(self) -> list[Any]:
+        return [self.model, self.fold, self.id, self.cluster, self.sample, *as_list(self.segments)]
+
     @cached_property
     def outputs(self) -> dict[str, Output]:
         """Each model's columns by its name; in long data, the one set that all models share."""
+        if isinstance(self.label, Mapping):
+            return self._outputs_by_tag()
         scores, predictions = _by_name(self.score), _by_name(self.prediction)
         given: Mapping[Any, Any] = self.probabilities or {}
         if not isinstance(given, Mapping):
@@ -135,18 +160,34 @@ class Roles:
             for name in {**scores, **tables, **predictions}
         }
 
+    def _outputs_by_tag(self) -> dict[str, Output]:
+        scores = _by_model_and_tag(self.probabilities or self.score)
+        predictions = _by_model_and_tag(self.prediction)
+        if not scores and not predictions:
+            raise PolarevalError("There is nothing to judge. Give prediction or probabilities, a column for each tag.")
+        return {name: Output(None, predictions.get(name), scores.get(name, {})) for name in {**scores, **predictions}}
+
     def kinds(self) -> dict[str, Kind]:
         """The source columns in use, and what each is read as."""
-        uses: list[tuple[Column | None, Kind]] = [(self.label, "label")]
+        uses: list[tuple[Column | None, Kind]] = [(column, "label") for column in columns_of(self.label)]
         for output in self.outputs.values():
             uses += [(column, "number") for column in output.numbers]
-            uses.append((output.prediction, "label"))
+            uses += [(column, "label") for column in columns_of(output.prediction)]
         uses += [(self.weight, "number"), (self.count, "number"), (self.time, "time")]
-        uses += [(column, "key") for column in (self.model, self.fold, self.id, *as_list(self.segments))]
+        uses += [(column, "id" if column in (self.id, self.cluster) else "key") for column in self._keys]
         return kinds_of(uses)
 
 
-def _by_name(columns: Columns | None) -> dict[str, Any]:
+def _by_model_and_tag(given: Any) -> dict[str, Mapping[Any, Column]]:
+    if given is None:
+        return {}
+    if not isinstance(given, Mapping):
+        raise PolarevalError('The label has a column for each tag, so give the answers likewise: {"sport": "p_sport"}.')
+    nested = all(isinstance(columns, Mapping) for columns in given.values())
+    return {str(name): columns for name, columns in given.items()} if nested else {"model": given}
+
+
+def _by_name(columns: Columns | Probabilities | None) -> dict[str, Any]:
     if isinstance(columns, Mapping):
         return {str(name): column for name, column in columns.items()}
     named = {name_of(column): column for column in as_list(columns)}

@@ -1,15 +1,18 @@
 """The rows of a table, and the one way to reduce them: a query whose results add up."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import reduce
-from typing import TypeAlias
+from dataclasses import dataclass, field, replace
+from functools import cached_property, reduce
+from operator import methodcaller
+from typing import Any, ClassVar, Self, TypeAlias
 
 import polars as pl
 
 from polareval.errors import PolarevalError
+from polareval.inputs.cache import Cache
 from polareval.inputs.roles import Column
-from polareval.inputs.sources import Kind, Source
+from polareval.inputs.sources import FileOptions, Kind, Source, open_source
 
 Query: TypeAlias = Callable[[pl.LazyFrame], pl.LazyFrame]
 
@@ -17,6 +20,20 @@ Query: TypeAlias = Callable[[pl.LazyFrame], pl.LazyFrame]
 # fixed order instead, which takes about four times as long.
 _FEW_ROWS = 500_000
 _BATCH_ROWS = 1 << 19
+# Polars takes some names for patterns, and our own columns start with two underscores.
+_RESERVED = ("*", "^", "__")
+_AS_IN_NUMPY = {
+    pl.Float32,
+    pl.Float64,
+    pl.Int8,
+    pl.Int16,
+    pl.Int32,
+    pl.Int64,
+    pl.UInt8,
+    pl.UInt16,
+    pl.UInt32,
+    pl.UInt64,
+}
 
 
 def merged(column: str) -> str:
@@ -35,58 +52,109 @@ def merge(parts: Iterable[pl.DataFrame], keys: Sequence[str]) -> pl.DataFrame:
     return reduce(both, parts)
 
 
-def with_derived(frame: pl.LazyFrame, derived: Sequence[Mapping[str, pl.Expr]]) -> pl.LazyFrame:
-    for columns in derived:
-        frame = frame.with_columns(**columns)
+def prepared(frame: pl.LazyFrame, names: Iterable[str], steps: Sequence[Query]) -> pl.LazyFrame:
+    """The columns as read, with a safe name for each that needs one, after the steps."""
+    if aliases := {f"__column{at}": pl.nth(at) for at, name in enumerate(names) if name.startswith(_RESERVED)}:
+        frame = frame.with_columns(**aliases)
+    for step in steps:
+        frame = step(frame)
     return frame
 
 
+@dataclass(frozen=True, eq=False)
+class Origin:
+    """What the user brought. A pickled copy opens it anew, since an open source may rest on temporary files."""
+
+    data: Any
+    wanted: Sequence[str]
+    options: FileOptions
+
+    @cached_property
+    def source(self) -> Source:
+        return open_source(self.data, self.wanted, self.options)
+
+    def __reduce__(self) -> tuple[type["Origin"], tuple[Any, ...]]:
+        return Origin, (self.data, self.wanted, self.options)
+
+
+@dataclass(frozen=True, eq=False)
 class Rows:
     """Rows on this machine: held in memory after one read, or streamed anew for each query."""
 
-    local = True
+    local: ClassVar[bool] = True
 
-    def __init__(self, source: Source | None, kinds: Mapping[str, Kind], *, hold: bool) -> None:
-        self.source, self.kinds, self.held = source, dict(kinds), hold
-        self.derived: list[dict[str, pl.Expr]] = []
-        self.height: int | None = None
-        self._read, self._renamed = pl.DataFrame(), dict[str, pl.Expr]()
-        self._open()
+    origin: Origin
+    kinds: Mapping[str, Kind]
+    steps: tuple[Query, ...] = ()
+    read: pl.DataFrame | None = None  # held rows, as they came
+    frame: pl.DataFrame | None = None  # and after the steps
+    cache: Cache = field(default_factory=lambda: Cache(64), repr=False)  # for whatever these rows, in this order, give
+
+    @classmethod
+    def open(cls, data: object, kinds: Mapping[str, Kind], options: FileOptions) -> Self:
+        rows = cls(Origin(data, list(kinds), options), kinds)
+        return rows if rows.origin.source.large else rows.holding()
+
+    @property
+    def held(self) -> bool:
+        return self.frame is not None
+
+    @property
+    def height(self) -> int | None:
+        return None if self.frame is None else self.frame.height
 
     @property
     def few(self) -> bool:
-        return self.height is not None and self.height <= _FEW_ROWS
+        return self.frame is not None and self.frame.height <= _FEW_ROWS
+
+    @property
+    def lazy(self) -> pl.LazyFrame:
+        if self.frame is not None:
+            return self.frame.lazy()
+        scan = self.cache.get("scan", lambda: self.origin.source.scan(self.kinds))
+        return prepared(scan, self.kinds, self.steps)
 
     def column(self, column: Column) -> pl.Expr:
         if not isinstance(column, str):
             return column
-        if column != "*" and not column.startswith("^"):
-            return pl.col(column)
-        if column not in self._renamed:  # `pl.col` would take such a name for a pattern
-            (self._renamed[column],) = self.derive([pl.nth(list(self.kinds).index(column))])
-        return self._renamed[column]
+        return pl.col(f"__column{list(self.kinds).index(column)}" if column.startswith(_RESERVED) else column)
 
     def dtype(self, column: pl.Expr) -> pl.DataType:
+        if self.frame is not None and column.meta.is_column():
+            return self.frame.get_column(column.meta.output_name()).dtype
         with explained():
             return self.lazy.select(column).collect_schema().dtypes()[0]
 
-    def need(self, kinds: Mapping[str, Kind], *, hold: bool = False) -> None:
-        """Make further columns available. All are read together, as a source may not repeat its order."""
-        if kinds.keys() - self.kinds.keys() or (hold and not self.held):
-            before = self.kinds, self.held
-            self.kinds, self.held = {**self.kinds, **kinds, **self.kinds}, hold or self.held
-            try:
-                self._open()
-            except PolarevalError:
-                self.kinds, self.held = before
-                raise
+    def holding(self) -> Self:
+        """The same rows in memory."""
+        return self if self.held else self._with(self._fresh(self.kinds), self.kinds, Cache(64))
 
-    def derive(self, columns: Sequence[pl.Expr]) -> list[pl.Expr]:
-        """Add columns that every query can use, computed only once where the rows are held."""
-        new = {f"__derived{len(self.derived)}_{i}": column for i, column in enumerate(columns)}
-        self.derived.append(new)
-        self._set(self.lazy.with_columns(**new))
-        return [pl.col(name) for name in new]
+    def including(self, kinds: Mapping[str, Kind]) -> Self:
+        """The same rows with further columns of the source."""
+        added = {name: kind for name, kind in kinds.items() if name not in self.kinds}
+        if not added:
+            return self
+        return self.cache.get((tuple(self.kinds), self.steps, *added.items()), lambda: self._including(added))
+
+    def then(self, step: Query) -> Self:
+        """The rows after a step, which runs only once where they are held."""
+        frame = None if self.frame is None else self.collect(step(self.frame.lazy()))
+        return replace(self, steps=(*self.steps, step), frame=frame, cache=Cache(64))
+
+    def derive(self, columns: Sequence[pl.Expr]) -> tuple[Self, list[pl.Expr]]:
+        """The rows with these columns added, and the columns by their names."""
+        new = {f"__derived{len(self.steps)}_{i}": column for i, column in enumerate(columns)}
+        return replace(self.then(methodcaller("with_columns", **new)), cache=self.cache), list(map(pl.col, new))
+
+    def remembering(self, name: Hashable, column: pl.Expr) -> tuple[Self, pl.Expr]:
+        """As `derive`, for a costly column: held rows compute it only once under this name."""
+        alias = f"__derived{len(self.steps)}_0"
+        frame = self.frame
+        if frame is not None:
+            values = self.cache.get(name, lambda: self.collect(self.lazy.select(column)).to_series())
+            frame = frame.hstack([values.alias(alias)])
+        step = methodcaller("with_columns", **{alias: column})
+        return replace(self, steps=(*self.steps, step), frame=frame), pl.col(alias)
 
     def add_up(self, prepare: Query, aggregate: Query, keys: Sequence[str]) -> pl.DataFrame:
         """Aggregate the prepared rows. Results for any split of them must merge on `keys`; see `merged`."""
@@ -95,6 +163,12 @@ class Rows:
         # Left to itself, a streaming group-by on very many keys keeps part of every row until the end.
         batches = self.batches(prepare(self.lazy), 8 * _BATCH_ROWS)
         return merge((self.collect(aggregate(batch.lazy())) for batch in batches), keys)
+
+    def repeats(self, columns: Sequence[str]) -> bool:
+        """Whether two rows agree in all these columns, none of them null."""
+        keys = self.lazy.select(self.column(name).alias(str(i)) for i, name in enumerate(columns)).drop_nulls()
+        largest = keys.group_by(pl.all()).len().select(pl.col("len").max() > 1)
+        return bool(self.collect(largest, stream=True).item())
 
     def collect(self, plan: pl.LazyFrame, *, stream: bool = False) -> pl.DataFrame:
         with explained():
@@ -110,19 +184,38 @@ class Rows:
             yield plan.collect_schema().to_frame()
             yield from plan.collect_batches(chunk_size=size or _BATCH_ROWS)
 
-    def _open(self) -> None:
-        assert self.source is not None
-        if not self.held:
-            self._set(with_derived(self.source.scan(self.kinds), self.derived))
-            return
-        frame = self.source.read(self.kinds)
-        if self.height is not None and not (self.source.fixed or _same_rows(self._read, frame)):
+    def _including(self, added: Mapping[str, Kind]) -> Self:
+        kinds = {**self.kinds, **added}
+        if self.read is None:
+            rows = replace(self, kinds=kinds, cache=Cache(64))
+            rows.lazy.collect_schema()  # an unknown column is an error now
+            return rows
+        if self.origin.source.fixed:
+            return self._with(self.read.hstack(self._fresh(added)), kinds, self.cache)
+        read = self._fresh(kinds)  # all together, as the source may not repeat its order
+        if not _same_rows(self.read, read):
             raise PolarevalError("The source has changed since it was checked. Call evaluate again.")
-        self._read, self.height = frame, frame.height
-        self._set(with_derived(frame.lazy(), self.derived))
+        return self._with(read, kinds, Cache(64))
 
-    def _set(self, plan: pl.LazyFrame) -> None:
-        self.lazy = self.collect(plan).lazy() if self.held and self.derived else plan
+    def _fresh(self, kinds: Mapping[str, Kind]) -> pl.DataFrame:
+        """A frame may share its numbers with a NumPy array, which the user can still change."""
+        frame = self.origin.source.read(kinds)
+        return pl.DataFrame(list(map(_copied, frame))) if self.origin.source.fixed else frame
+
+    def _with(self, read: pl.DataFrame, kinds: Mapping[str, Kind], cache: Cache) -> Self:
+        frame = read
+        if self.steps or any(name.startswith(_RESERVED) for name in kinds):
+            with explained():
+                frame = prepared(read.lazy(), kinds, self.steps).collect(engine="in-memory")
+        return replace(self, kinds=kinds, read=read, frame=frame, cache=cache)
+
+
+def _copied(column: pl.Series) -> pl.Series:
+    if type(column.dtype) not in _AS_IN_NUMPY:
+        return column
+    if column.has_nulls():
+        return column.gather(pl.int_range(len(column), eager=True))
+    return pl.Series(column.name, column.to_numpy(writable=True))
 
 
 def _same_rows(earlier: pl.DataFrame, later: pl.DataFrame) -> bool:

@@ -1,6 +1,7 @@
 """Look through the rows once for their gaps, ranges and distinct values."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from operator import methodcaller
 from typing import Any
 
 import polars as pl
@@ -43,23 +44,18 @@ def chosen(frame: pl.LazyFrame, where: pl.Expr, keys: Mapping[str, pl.Expr]) -> 
     return frame if where.meta.is_literal() else frame.filter(where)
 
 
-def extremes(columns: Sequence[pl.Expr]) -> dict[str, pl.Expr]:
-    """The least and greatest of each column, as `min_<i>` and `max_<i>`, passing over NaN."""
-    return {
-        name: bound
-        for i, column in enumerate(columns)
-        for name, bound in ((f"min_{i}", column.min()), (f"max_{i}", column.max()))
-    }
+def distinct(rows: Rows, column: pl.Expr, where: pl.Expr, name: str, role: str, *, lists: bool = False) -> pl.DataFrame:
+    """A label or prediction column's values with their numbers of rows, unless there are too many.
 
-
-def distinct(rows: Rows, column: pl.Expr, where: pl.Expr, name: str, role: str) -> pl.DataFrame:
-    """A label or prediction column's values with their numbers of rows, unless there are too many."""
-    if rows.local and (rows.height is None or rows.height > 2 * MOST_CLASSES):
+    With `lists`, the values inside its lists.
+    """
+    if rows.local and not lists and (rows.height is None or rows.height > 2 * MOST_CLASSES):
         # The first rows give away an id or a continuous target before any large table is built.
         head = rows.collect(rows.lazy.select(column).head(4 * MOST_CLASSES)).to_series()
         if (found := head.n_unique()) > MOST_CLASSES:
             raise too_many(name, role, found)
-    values = totals(rows, where, {"value": column}, {"n": pl.len().cast(pl.Int64)})
+    unpack = methodcaller("explode", "__value") if lists else None
+    values = totals(rows, where, {"value": column}, {"n": pl.len().cast(pl.Int64)}, unpack)
     if values.height > MOST_CLASSES:
         raise too_many(name, role, values.height)
     return values

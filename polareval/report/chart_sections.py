@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from polareval.engine import registry
+from polareval.engine.metrics import registry
 from polareval.report import charts
 from polareval.report.drawings import MOST_BANDS, RATE_PENS, Drawings
 from polareval.report.figures import Figure

@@ -8,8 +8,8 @@ from typing import Any
 
 from polareval.analysis.constraints import Require
 from polareval.atomic import write_whole
-from polareval.engine import registry
-from polareval.engine.registry import Name
+from polareval.engine.metrics import registry
+from polareval.engine.metrics.registry import Name
 from polareval.inputs.table import Table
 from polareval.report import chart_sections, render, sections
 from polareval.report.findings import found_in

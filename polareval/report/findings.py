@@ -6,8 +6,8 @@ import polars as pl
 
 from polareval.analysis.constraints import Require
 from polareval.analysis.levels import FEW_ROWS
-from polareval.engine.ranking import APPROXIMATE
-from polareval.engine.registry import Name
+from polareval.engine.metrics.ranking import APPROXIMATE
+from polareval.engine.metrics.registry import Name
 from polareval.inputs.table import Table
 from polareval.report import group_findings, model_findings, verdict
 from polareval.report.study import Study

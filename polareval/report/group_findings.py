@@ -7,7 +7,7 @@ import polars as pl
 
 from polareval.analysis.levels import FEW_ROWS
 from polareval.analysis.segments import gap_among
-from polareval.engine.intervals import Estimate
+from polareval.engine.stats.intervals import Estimate
 from polareval.report.study import MOST_PERIODS, Row, Study
 from polareval.report.style import count, number, percent, printable
 from polareval.report.wording import Finding, chance, estimated, quoted, spoken

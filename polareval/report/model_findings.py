@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import polars as pl
 
 from polareval.analysis.levels import FEW_ROWS
-from polareval.engine.metric import Metric
-from polareval.engine.registry import direction
+from polareval.engine.metrics.counts import Metric
+from polareval.engine.metrics.registry import direction
 from polareval.report.study import Study
 from polareval.report.style import count, cutoff, number, percent
 from polareval.report.wording import Finding, Severity, estimated, quoted, sentence, spoken

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import altair as alt
 
 from polareval.analysis import calibration, results, trend
-from polareval.engine.registry import Name
+from polareval.engine.metrics.registry import Name
 from polareval.errors import PolarevalError, unknown
 from polareval.inputs.table import Table
 from polareval.report import charts

@@ -12,8 +12,8 @@ from polareval.analysis import folds as fold_analysis
 from polareval.analysis import results
 from polareval.analysis import segments as segment_analysis
 from polareval.analysis.levels import POOLED
-from polareval.engine import registry
-from polareval.engine.metric import AnyMetric
+from polareval.engine.metrics import registry
+from polareval.engine.metrics.base import AnyMetric
 from polareval.report.drawings import Drawings
 from polareval.report.figures import Scale
 from polareval.report.study import AT_A_THRESHOLD, Row, Study, by_model, first_of

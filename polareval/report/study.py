@@ -9,10 +9,10 @@ import polars as pl
 
 from polareval.analysis import calibration, comparison, results, segments, thresholds, trend, weakness
 from polareval.analysis.constraints import Require, Requirement, parse
-from polareval.engine import registry
 from polareval.engine.measure import obstacle
 from polareval.engine.metric import CELLS, AnyMetric, Metric
-from polareval.engine.registry import Name
+from polareval.engine.metrics import registry
+from polareval.engine.metrics.registry import Name
 from polareval.errors import NeedsRows
 from polareval.inputs.roles import as_list
 from polareval.inputs.table import Table

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from polareval.engine.metric import Metric
-from polareval.engine.registry import direction
+from polareval.engine.metrics.counts import Metric
+from polareval.engine.metrics.registry import direction
 from polareval.report.study import Study
 from polareval.report.style import cutoff, number, span
 from polareval.report.wording import Finding, Severity, chance, estimated, listed, quoted, sentence, spoken

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from polareval.engine.metric import AnyMetric
+from polareval.engine.metrics.base import AnyMetric
 from polareval.report.style import number, p_value, printable, span
 
 Severity = Literal["critical", "warning", "info"]

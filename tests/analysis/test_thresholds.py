@@ -12,7 +12,7 @@ from statsmodels.stats.proportion import proportion_confint
 import polareval as pe
 from polareval.analysis.distribution import histogram
 from polareval.analysis.thresholds import at_thresholds
-from polareval.engine import curve
+from polareval.engine.reduce import curve
 from tests import tables
 from tests.tables import only
 

@@ -13,8 +13,8 @@ from sklearn import metrics as sk
 from sklearn.calibration import calibration_curve
 
 import polareval as pe
-from polareval.engine import curve, sides
-from polareval.engine.registry import REGISTRY
+from polareval.engine.metrics.registry import REGISTRY
+from polareval.engine.reduce import curve, sides
 from tests import tables
 
 NAN = {"zero_division": np.nan}

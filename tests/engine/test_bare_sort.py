@@ -4,7 +4,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import polareval as pe
-from polareval.engine import bare_sort
+from polareval.engine.reduce import bare_sort
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32, np.int64])

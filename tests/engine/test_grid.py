@@ -13,8 +13,8 @@ from pytest import approx
 from sklearn.metrics import roc_auc_score
 
 import polareval as pe
-from polareval.engine import grid
-from polareval.engine.registry import REGISTRY
+from polareval.engine.metrics.registry import REGISTRY
+from polareval.engine.reduce import grid
 from polareval.inputs import sources
 from polareval.inputs.rows import Rows, merge
 from tests import tables

@@ -9,9 +9,9 @@ from statsmodels.stats.multitest import multipletests
 from statsmodels.stats.proportion import confint_proportions_2indep, proportion_confint
 
 import polareval as pe
-from polareval.engine import significance
-from polareval.engine.pairing import paired
-from polareval.engine.registry import resolve
+from polareval.engine.metrics.registry import resolve
+from polareval.engine.reduce.pairing import paired
+from polareval.engine.stats import significance
 from tests import tables
 from tests.tables import from_counts, only
 

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from polars.testing import assert_frame_equal
 
 import polareval as pe
-from polareval.engine.registry import REGISTRY, resolve
+from polareval.engine.metrics.registry import REGISTRY, resolve
 from tests import tables
 
 AVERAGED = [

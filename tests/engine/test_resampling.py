@@ -12,7 +12,7 @@ from pytest import approx
 from scipy import stats
 
 import polareval as pe
-from polareval.engine.registry import REGISTRY
+from polareval.engine.metrics.registry import REGISTRY
 from tests import tables
 
 ROWS, DRAWS, Z = 1200, 250, stats.norm.ppf(0.975)

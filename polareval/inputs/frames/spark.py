@@ -1,8 +1,9 @@
 """Rows that stay in Spark: executors run our Polars query on their batches, and Spark adds the results."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from itertools import chain
-from typing import Any
+from typing import Any, Self
 
 import polars as pl
 import pyarrow as pa
@@ -13,8 +14,8 @@ from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
 from polareval.errors import NeedsRows, PolarevalError
 from polareval.inputs.formats.header import position
 from polareval.inputs.roles import Column
-from polareval.inputs.rows import Query, Rows, explained, merge, merged, with_derived
-from polareval.inputs.sources import Kind, open_source
+from polareval.inputs.rows import Query, Rows, explained, merge, merged, prepared
+from polareval.inputs.sources import open_source
 
 _BATCH_ROWS = 2_000_000
 # No tally that is meant for a reader is this long, so more means that a key holds ids.
@@ -26,19 +27,21 @@ class SparkRows(Rows):
 
     local = False
 
-    def __init__(self, frame: Any, kinds: Mapping[str, Kind]) -> None:
-        if not hasattr(frame, "mapInArrow"):
-            raise PolarevalError("Pass a Spark SQL DataFrame. For pandas on Spark, call .to_spark() first.")
-        self.frame = frame
-        super().__init__(None, kinds, hold=False)
+    @cached_property
+    def lazy(self) -> pl.LazyFrame:
+        return self._typed()(self._arrow(self._chosen.schema).empty_table())
 
     def column(self, column: Column) -> pl.Expr:
         if isinstance(column, pl.Expr) and not column.meta.is_row_separable():
             raise NeedsRows(f"{column} looks beyond its own row, which no tally can. Compute that column in Spark.")
         return super().column(column)
 
-    def need(self, kinds: Mapping[str, Kind], *, hold: bool = False) -> None:
-        super().need(kinds)
+    def holding(self) -> Self:
+        return self
+
+    def repeats(self, columns: Sequence[str]) -> bool:
+        keys = [f"c{list(self.kinds).index(name)}" for name in columns]
+        return not self._chosen.dropna(subset=keys).groupBy(*keys).count().where("count > 1").isEmpty()
 
     def add_up(self, prepare: Query, aggregate: Query, keys: Sequence[str]) -> pl.DataFrame:
         def query(frame: pl.LazyFrame) -> pl.LazyFrame:
@@ -59,27 +62,30 @@ class SparkRows(Rows):
                 raise
             raise PolarevalError(ours[0].partition("PolarevalError: ")[2]) from error
         if found.height > _MOST_CELLS:
-            raise NeedsRows(f"This would bring over {_MOST_CELLS:,} rows to the driver. Group by fewer values.")
+            raise NeedsRows(f"This would bring over {_MOST_CELLS:,} rows to the driver. Use fewer groups or clusters.")
         # A sum over no partitions is null in Spark, and 0 in Polars.
         found = found.with_columns(pl.col(n).fill_null(0) for n in schema if n not in keys and merged(n) == "sum")
         return found.select(schema.names()).cast(schema)
 
-    def _open(self) -> None:
-        names = [self.frame.columns[position(name, self.frame.columns)] for name in self.kinds]
+    @cached_property
+    def _chosen(self) -> Any:
+        frame = self.origin.data
+        if not hasattr(frame, "mapInArrow"):
+            raise PolarevalError("Pass a Spark SQL DataFrame. For pandas on Spark, call .to_spark() first.")
+        names = [frame.columns[position(name, frame.columns)] for name in self.kinds]
         # Backticks keep a dot in a name from being read as a nested field.
-        self._chosen = self.frame.select(*(spark.col("`{}`".format(name.replace("`", "``"))) for name in names))
-        self._chosen = self._chosen.toDF(*(f"c{i}" for i in range(len(names))))
-        self.lazy = self._typed()(self._arrow(self._chosen.schema).empty_table())
+        chosen = frame.select(*(spark.col("`{}`".format(name.replace("`", "``"))) for name in names))
+        return chosen.toDF(*(f"c{i}" for i in range(len(names))))
 
     def _arrow(self, schema: Any) -> Any:
-        settings = self.frame.sparkSession.conf
+        settings = self.origin.data.sparkSession.conf
         large = settings.get("spark.sql.execution.arrow.useLargeVarTypes", "false") == "true"
         return to_arrow_schema(schema, timezone="UTC", prefers_large_types=large)
 
     def _typed(self) -> Callable[[Any], pl.LazyFrame]:
         """The step from Arrow rows to the typed columns; it holds no Spark object, so it can travel."""
-        kinds, derived = dict(self.kinds), list(self.derived)
-        zone = self.frame.sparkSession.conf.get("spark.sql.session.timeZone")
+        kinds, steps = self.kinds, self.steps
+        zone = self.origin.data.sparkSession.conf.get("spark.sql.session.timeZone")
 
         def typed(batch: Any) -> pl.LazyFrame:
             frame = pl.DataFrame(batch, schema=list(kinds))
@@ -87,7 +93,7 @@ class SparkRows(Rows):
             if text:  # each batch could settle day-first against month-first in its own way
                 raise PolarevalError(f'The time column "{text[0]}" is text. Convert it in Spark with to_timestamp.')
             frame = frame.with_columns(pl.selectors.datetime(time_zone="*").dt.convert_time_zone(zone))
-            return with_derived(open_source(frame, list(kinds)).read(kinds).lazy(), derived)
+            return prepared(open_source(frame, list(kinds)).read(kinds).lazy(), kinds, steps)
 
         return typed
 

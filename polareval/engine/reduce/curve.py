@@ -6,10 +6,11 @@ from typing import TypeVar
 
 import numpy as np
 
-from polareval.engine.intervals import Array
-from polareval.engine.sides import BLOCK, in_parallel, spread
-from polareval.engine.sweep import Sweep
-from polareval.engine.two_by_two import TwoByTwo
+from polareval.engine.reduce import sides
+from polareval.engine.reduce.sides import in_parallel, per_member
+from polareval.engine.reduce.sweep import Sweep
+from polareval.engine.stats.intervals import Array
+from polareval.engine.stats.two_by_two import TwoByTwo
 
 R = TypeVar("R")
 
@@ -36,10 +37,7 @@ def over_curve(sweep: Sweep, work: Callable[[Cuts], R]) -> list[R]:
     starts = positives.starts + negatives.starts
 
     def block(begin: int) -> R:
-        low, high = (
-            max(begin - 1, 0),
-            min(begin + BLOCK, sweep.size),
-        )  # one more, to see a tie across the edge
+        low, high = max(begin - 1, 0), min(begin + sides.BLOCK, sweep.size)  # one more, to see a tie at the edge
         first, last = slots.searchsorted([low, high])
         hit = np.zeros(high - low, bool)
         hit[slots[first:last] - low] = True
@@ -54,14 +52,13 @@ def over_curve(sweep: Sweep, work: Callable[[Cuts], R]) -> list[R]:
         cuts = _cuts(sweep, scores[kept], kept.searchsorted(starts - low), passed, kept + low - passed)
         return work(replace(cuts, offset=begin))
 
-    return in_parallel(block, range(0, max(sweep.size, 1), BLOCK), sweep.size)
+    return in_parallel(block, range(0, max(sweep.size, 1), sides.BLOCK), sweep.size)
 
 
 def cuts_at(sweep: Sweep, thresholds: Array, starts: Array) -> Cuts:
     """The tables at given thresholds, which run by group from `starts`."""
-    sides = sweep.positives, sweep.negatives
     thresholds = thresholds.astype(sweep.positives.scores.dtype)
-    positives, negatives = (side.locate(thresholds, starts) for side in sides)
+    positives, negatives = (side.locate(thresholds, starts) for side in (sweep.positives, sweep.negatives))
     return _cuts(sweep, thresholds, starts, positives, negatives)
 
 
@@ -69,7 +66,7 @@ def _cuts(sweep: Sweep, thresholds: Array, starts: Array, positives: Array, nega
     def cells(squared: bool) -> list[Array]:
         tp = sweep.positives.weight_from(positives, starts, squared=squared)
         fp = sweep.negatives.weight_from(negatives, starts, squared=squared)
-        fn = spread(sweep.positives.total(squared=squared), starts) - tp
-        return [tp, fp, fn, spread(sweep.negatives.total(squared=squared), starts) - fp]
+        fn = per_member(sweep.positives.total(squared=squared), starts) - tp
+        return [tp, fp, fn, per_member(sweep.negatives.total(squared=squared), starts) - fp]
 
-    return Cuts(thresholds, starts, TwoByTwo(cells(False), cells(True) if sweep.weighted else None))
+    return Cuts(thresholds, starts, TwoByTwo(cells(False), cells(True) if sweep.weighted else None, thresholds))

@@ -1,7 +1,7 @@
 """An estimate with its interval, and the ways to put an interval around a number."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
 Bounds: TypeAlias = tuple[Array, Array]
-Binomial: TypeAlias = Callable[[Array, Array, float], Bounds]  # from a share, its number of rows and z
+Limits: TypeAlias = tuple[float, float]
+Binomial: TypeAlias = Callable[[Array, Array, Array | float], Bounds]  # from a share, its number of rows and z
 
 # Undefined results travel as NaN through the arithmetic, and become null with a reason at the end.
 quiet = np.errstate(all="ignore")
@@ -17,32 +18,49 @@ quiet = np.errstate(all="ignore")
 _KISH_SLACK = 1.2
 
 
-@dataclass
+@dataclass(frozen=True, eq=False)
+class Noise:
+    """What an interval is made from, for many values at once."""
+
+    z: Array | float  # the quantile: the normal's, or with clusters Student's
+    inflation: Array | float = 1.0  # how many times the variance of independent rows; the design effect
+    variance: Array | float = np.nan
+    binomial: "Binomial | None" = None  # in place of Wilson's interval
+
+    def around(self, share: Array, size: Array) -> Bounds:
+        """The bounds of a share of so many rows."""
+        return (self.binomial or wilson)(share, size / self.inflation, self.z)
+
+
+@dataclass(frozen=True, eq=False)
 class Estimate:
     """A metric over many groups or thresholds at once. NaN stands for undefined."""
 
     value: Array
     lower: Array
     upper: Array
-    notes: list[tuple[Array, str | Array]] = field(default_factory=list)
+    notes: tuple[tuple[Array, str | Array], ...] = ()
+    size: Array | None = None  # the effective number of rows that it rests on, such as those of the rarer class
+    error: Array | None = None  # on the grid, the most that it can differ from the exact value
 
     @classmethod
-    def of(
-        cls, value: Array, bounds: Bounds | None = None, limits: tuple[float, float] = (-np.inf, np.inf)
-    ) -> "Estimate":
-        if bounds is None:
-            nothing = np.broadcast_to(np.nan, value.shape)
-            return cls(value, nothing, nothing)
-        lower, upper = np.minimum(bounds[0], value), np.maximum(bounds[1], value)
-        return cls(value, np.maximum(lower, limits[0]), np.minimum(upper, limits[1]))
+    def of(cls, value: Array, bounds: Bounds | None = None, limits: Limits = (-np.inf, np.inf)) -> "Estimate":
+        nothing = np.full(value.shape, np.nan)
+        plain = cls(value, nothing, nothing)
+        return plain if bounds is None else plain.within(bounds, limits)
+
+    def within(self, bounds: Bounds, limits: Limits) -> "Estimate":
+        lower, upper = np.minimum(bounds[0], self.value), np.maximum(bounds[1], self.value)
+        return replace(self, lower=np.maximum(lower, limits[0]), upper=np.minimum(upper, limits[1]))
 
     def take(self, places: Array) -> "Estimate":
-        return Estimate(self.value[places], self.lower[places], self.upper[places])
+        size = None if self.size is None else self.size[places]
+        return Estimate(self.value[places], self.lower[places], self.upper[places], size=size)
 
-    def noting(self, where: Array | np.bool | bool, text: str | Array) -> "Estimate":
-        if np.any(where):
-            self.notes.append((np.broadcast_to(where, self.value.shape), text))
-        return self
+    def noting(self, where: Array | np.bool_ | bool, text: str | Array) -> "Estimate":
+        if not np.any(where):
+            return self
+        return replace(self, notes=(*self.notes, (np.broadcast_to(where, self.value.shape), text)))
 
     def undefined(self, reason: str) -> "Estimate":
         return self.noting(np.isnan(self.value), reason)
@@ -60,16 +78,16 @@ class Estimate:
 
 
 @quiet
-def wilson(share: Array, size: Array, z: float) -> Bounds:
+def wilson(share: Array, size: Array, z: Array | float) -> Bounds:
     """Wilson's (1927) score interval."""
-    spread = z * z / size
-    centre = (share + spread / 2) / (1 + spread)
-    half = np.sqrt(spread * (share * (1 - share) + spread / 4)) / (1 + spread)
+    pull = z * z / size
+    centre = (share + pull / 2) / (1 + pull)
+    half = np.sqrt(pull * (share * (1 - share) + pull / 4)) / (1 + pull)
     return np.where(share <= 0, 0.0, centre - half), np.where(share >= 1, 1.0, centre + half)
 
 
 @quiet
-def clopper_pearson(share: Array, size: Array, z: float) -> Bounds:
+def clopper_pearson(share: Array, size: Array, z: Array | float) -> Bounds:
     """The exact interval. Unlike Wilson's it holds far out in the tail of a small count, where searches decide."""
     from scipy.special import betaincinv, ndtr
 
@@ -94,7 +112,7 @@ def effective_size(hits: Array, out_of: Array, hit_squares: Array, squares: Arra
 
 
 @quiet
-def log_ratio(top: Bounds, bottom: Bounds, z: float) -> Bounds:
+def log_ratio(top: Bounds, bottom: Bounds, z: Array | float) -> Bounds:
     """The log method (Katz 1978) for a ratio of two (share, size); an empty cell adds a half to each."""
     empty = np.isin(top[0], (0, 1)) | np.isin(bottom[0], (0, 1))
     extra = np.where(empty, 0.5, 0.0)
@@ -105,22 +123,34 @@ def log_ratio(top: Bounds, bottom: Bounds, z: float) -> Bounds:
 
 
 @quiet
-def on_logit_scale(share: Array, variance: Array, size: Array, z: float) -> Bounds:
-    """A normal interval for the logit of a share; Wilson's on `size` rows where the variance is zero."""
-    odds, factor = share / (1 - share), np.exp(z * np.sqrt(variance) / (share * (1 - share)))
-    flat = (variance < 1e-24) | (share <= 0) | (share >= 1)
-    plain = wilson(share, size, z)
-    return (
-        np.where(flat, plain[0], 1 / (1 + factor / odds)),
-        np.where(flat, plain[1], 1 / (1 + 1 / (odds * factor))),
-    )
+def normal(value: Array, noise: Noise) -> Bounds:
+    reach = noise.z * np.sqrt(noise.variance)
+    return value - reach, value + reach
 
 
 @quiet
-def as_proportion(share: Array, variance: Array, size: Array, z: float) -> Bounds:
-    """Wilson's interval on the number of rows that a variance implies; on `size` rows where it is zero."""
-    implied = share * (1 - share) / variance
-    return wilson(share, np.where((variance < 1e-16 / size) | (implied <= 1e-9), size, implied), z)
+def on_logit_scale(share: Array, size: Array, noise: Noise) -> Bounds:
+    """A normal interval for the logit of a share; Wilson's on `size` rows where the variance is zero."""
+    odds, factor = share / (1 - share), np.exp(noise.z * np.sqrt(noise.variance) / (share * (1 - share)))
+    flat = (noise.variance < 1e-24) | (share <= 0) | (share >= 1)
+    plain = noise.around(share, size)
+    return np.where(flat, plain[0], 1 / (1 + factor / odds)), np.where(flat, plain[1], 1 / (1 + 1 / (odds * factor)))
+
+
+@quiet
+def as_proportion(share: Array, size: Array, noise: Noise) -> Bounds:
+    """Wilson's interval on the number of rows that the variance implies; on `size` rows where it is zero."""
+    implied = share * (1 - share) / noise.variance
+    flat = (noise.variance < 1e-16 / size) | (implied <= 1e-9)
+    return wilson(share, np.where(flat, size / noise.inflation, implied), noise.z)
+
+
+def widest(first: Bounds, second: Bounds) -> Bounds:
+    return np.minimum(first[0], second[0]), np.maximum(first[1], second[1])
+
+
+def only_where(possible: Array, bounds: Bounds) -> Bounds:
+    return np.where(possible, bounds[0], np.nan), np.where(possible, bounds[1], np.nan)
 
 
 @quiet

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polareval.engine.intervals import Array
-from polareval.engine.sides import as_integers, finder, spread
-from polareval.engine.sweep import Sweep
+from polareval.engine.reduce.sides import as_integers, finder, per_member
+from polareval.engine.reduce.sweep import Sweep
+from polareval.engine.stats.intervals import Array
 
 _STRETCH = 1 << 16
 
@@ -47,8 +47,8 @@ class Steps:
     def sum(self, values: Array) -> Array:
         return np.add.reduceat(values, self.starts[:-1]) if len(values) else values
 
-    def spread(self, values: Array) -> Array:
-        return spread(values, self.starts)
+    def per_step(self, values: Array) -> Array:
+        return per_member(values, self.starts)
 
     def squares(self) -> tuple[Array, Array, Array]:
         """Squared weights of the positives on each step, the negatives on it, and those just below it."""
@@ -76,7 +76,7 @@ class Steps:
         return tp, fp, here, tied
 
 
-class Influence(NamedTuple):
+class StepInfluence(NamedTuple):
     """How far a unit of weight moves a ranking metric, by where the row stands among the steps."""
 
     scores: Array
@@ -84,19 +84,20 @@ class Influence(NamedTuple):
     tied: Array  # a negative on the step
     below: Array  # a negative between the step and the one before
 
-    def lookup(self, share: Array) -> Callable[[Array, Array, Array], Array]:
-        """From rows' group, side and score to their influence, times a share for each group."""
+    def lookup(self, positive: Array, negative: Array, drift: Array) -> Callable[[Array, Array, Array], Array]:
+        """From rows' group, side and score to their influence, times a factor by side and group, and plus a
+        drift for positives."""
         scores, ends = self.scores, np.isnan(self.scores)
         starts = np.append(0, np.flatnonzero(ends) + 1)
-        table = np.column_stack([self.below, self.tied, self.positive])
-        table *= spread(share, starts)[:, None]
+        positive, negative, drift = (per_member(by_group, starts) for by_group in (positive, negative, drift))
+        table = np.column_stack([self.below * negative, self.tied * negative, self.positive * positive + drift])
         table[~np.isfinite(table)] = 0  # a class that is left out pulls nothing
-        pulls, grouped = table.ravel(), len(share) > 1
+        pulls, grouped = table.ravel(), len(starts) > 2
         levels = as_integers(np.unique(scores[~ends]) if grouped else scores[:-1])
         level_of, width = finder(levels), len(levels) + 1
         if grouped:  # numbered so that steps ascend across groups, one search serves them all
             ranks = np.where(ends, len(levels), level_of(as_integers(scores)))
-            step_of = finder(spread(np.arange(len(share)), starts) * width + ranks)
+            step_of = finder(per_member(np.arange(len(starts) - 1), starts) * width + ranks)
 
         def at(group: Array, hit: Array, score: Array) -> Array:
             step = level_of(as_integers(score))

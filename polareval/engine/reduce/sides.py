@@ -9,7 +9,7 @@ from typing import Literal, TypeVar
 import numpy as np
 import polars as pl
 
-from polareval.engine.intervals import Array
+from polareval.engine.stats.intervals import Array
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -32,12 +32,6 @@ def blocks(starts: Array) -> list[tuple[int, int]]:
         return [(0, len(starts) - 1)]
     firsts = np.flatnonzero((np.diff(starts[:-1] // BLOCK, prepend=-1) > 0) | (np.diff(starts) > BLOCK))
     return list(pairwise([*firsts.tolist(), len(starts) - 1]))
-
-
-def search(ordered: Array, values: Array, side: Literal["left", "right"] = "left") -> Array:
-    if len(values) < LONG:  # Polars searches three times as fast, but is slower to start
-        return ordered.searchsorted(values, side)
-    return pl.Series(ordered).search_sorted(pl.Series(values), side).to_numpy()
 
 
 def as_integers(values: Array) -> Array:
@@ -68,9 +62,19 @@ def finder(ordered: Array) -> Callable[[Array], Array]:
     return find
 
 
-def spread(values: Array, starts: Array) -> Array:
+def per_member(values: Array, starts: Array) -> Array:
     """A value for each group, repeated along the group's stretch."""
     return values if len(values) == 1 else np.repeat(values, np.diff(starts))
+
+
+def first_within(amount_at: Callable[[Array], Array], starts: Array, limits: Array) -> Array:
+    """In each group, the first place whose amount is within its limit, or else the last. Amounts never rise."""
+    low, high = (np.broadcast_to(ends, limits.shape) for ends in (starts[:-1], starts[1:] - 1))
+    for _ in range(int((high - low).max(initial=0)).bit_length()):
+        middle = (low + high) // 2
+        within = amount_at(middle) <= limits
+        low, high = np.where(within, low, np.minimum(middle + 1, high)), np.where(within, middle, high)
+    return low
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,25 +99,26 @@ class Side:
 
     def locate(self, values: Array, starts: Array, side: Literal["left", "right"] = "left") -> Array:
         """Where values, in groups that begin at `starts`, would go among these scores."""
-        if len(starts) == 2 and len(values) < LONG:
-            return search(self.scores, values, side)
-        if len(starts) == 2:  # only the scores between the values' extremes matter
-            low, high = (
-                self.scores.searchsorted(np.fmin.reduce(values)),
-                self.scores.searchsorted(values.max(), "right"),
-            )
-            return np.add(search(self.scores[low:high], values, side), low, dtype=np.int64)
+        if len(starts) == 2:
+            return self.scores.searchsorted(values, side)
         places = np.empty(len(values), np.int64)
         for (a, b), (low, high) in zip(pairwise(starts.tolist()), pairwise(self.starts.tolist()), strict=True):
             if a < b:
-                places[a:b] = search(self.scores[low:high], values[a:b], side)
-        places += spread(self.starts[:-1], starts)
+                places[a:b] = self.scores[low:high].searchsorted(values[a:b], side)
+        places += per_member(self.starts[:-1], starts)
         return places
 
     def weight_from(self, places: Array, starts: Array, *, squared: bool = False) -> Array:
         """The weight at each place and after it."""
         sums = self.squares if squared else self.weights
-        return spread(self.starts[1:] - 1.0, starts) - places if sums is None else sums[places]
+        return per_member(self.starts[1:] - 1.0, starts) - places if sums is None else sums[places]
 
     def total(self, *, squared: bool = False) -> Array:
         return self.weight_from(self.starts[:-1], np.arange(len(self.starts)), squared=squared)
+
+    def own_weights(self, *, squared: bool = False) -> Array:
+        """The weight at each place by itself."""
+        sums = self.squares if squared else self.weights
+        own = np.ones(len(self.scores)) if sums is None else sums - np.append(sums[1:], 0)
+        own[self.starts[1:] - 1] = 0
+        return own

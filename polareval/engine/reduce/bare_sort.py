@@ -11,7 +11,7 @@ from time import perf_counter
 import numpy as np
 import polars as pl
 
-from polareval.engine.intervals import Array
+from polareval.engine.stats.intervals import Array
 
 _SHORT = 1500  # below this, calling Polars costs more than it can save
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from polareval.engine import bare_sort
-from polareval.engine.intervals import Array
-from polareval.engine.sides import BLOCK, LONG, Side, as_integers, blocks, in_parallel
+from polareval.engine.reduce import bare_sort
+from polareval.engine.reduce.sides import BLOCK, LONG, Side, as_integers, blocks, in_parallel
+from polareval.engine.stats.intervals import Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,10 +72,12 @@ def sorted_sides(sides: Sequence[Side], weighted: bool, *, ordered: bool, folder
         sides = [replace(side, squares=_allocated(len(side.scores), float, folder)) for side in sides]
 
     def finish(side: Side) -> None:
-        sums = [amounts for amounts in (side.weights, side.squares)[: 1 + weighted] if amounts is not None]
+        sums = [amounts for amounts in (side.weights, side.squares if weighted else None) if amounts is not None]
+        carried = sums if squares_given else sums[:1]
         groups = list(pairwise(side.starts.tolist()))
-        for start, end in [] if ordered else groups:
-            _sort(side.scores[start : end - 1], [amounts[start : end - 1] for amounts in sums[: 1 + squares_given]])
+        if not ordered:
+            for start, end in groups:
+                _sort(side.scores[start : end - 1], [amounts[start : end - 1] for amounts in carried])
         if weighted and not squares_given:
             np.square(sums[0], out=sums[1])
         for amounts, (start, end) in product(sums, groups):

@@ -5,7 +5,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from polareval.engine.intervals import Array, quiet
+from polareval.engine.stats.intervals import Array, quiet
 
 # Tests read standard errors from 95% bounds where the user has turned intervals off.
 USUAL_Z = NormalDist().inv_cdf(0.975)
@@ -16,11 +16,11 @@ def normal_tail(statistic: Array) -> Array:
     return np.asarray(np.vectorize(math.erfc, otypes=[float])(statistic / math.sqrt(2)) / 2)
 
 
-def student(statistic: float, freedom: float) -> float:
+def student(statistic: Array, freedom: Array) -> Array:
     """The two-sided p-value of Student's t."""
     from scipy.special import stdtr
 
-    return float(2 * stdtr(freedom, -abs(statistic)))
+    return np.asarray(2 * stdtr(freedom, -np.abs(statistic)))
 
 
 def student_quantile(confidence: float, freedom: Array | float) -> Array:
@@ -29,12 +29,19 @@ def student_quantile(confidence: float, freedom: Array | float) -> Array:
     return np.asarray(stdtrit(freedom, (1 + confidence) / 2))
 
 
-def mcnemar(wins: float, losses: float) -> float:
+def as_student(z: Array | float, freedom: Array) -> Array:
+    """The quantile of Student's t that leaves the tail which the normal leaves beyond z."""
+    from scipy.special import ndtr, stdtrit
+
+    return np.asarray(-stdtrit(freedom, ndtr(-z)))
+
+
+def mcnemar(wins: Array, losses: Array) -> Array:
     """McNemar's exact two-sided test on the discordant rows, whose numbers need not be whole."""
     from scipy.special import betainc
 
-    fewer, more = sorted((wins, losses))
-    return min(1.0, 2 * float(betainc(more, fewer + 1, 0.5))) if more else 1.0
+    fewer, more = np.minimum(wins, losses), np.maximum(wins, losses)
+    return np.where(more > 0, np.minimum(1, 2 * betainc(more, fewer + 1, 0.5)), 1)
 
 
 @quiet
@@ -60,24 +67,17 @@ def binomial_sum_tail(weights: Array, shares: Array, sizes: Array, expected: Arr
 
 
 def holm(p_values: Array) -> Array:
-    """Holm's (1979) adjustment, which bounds the chance of any false rejection."""
-    order, ascending = _ranked(p_values)
-    return _placed(p_values, order, np.maximum.accumulate(ascending * np.arange(len(order), 0, -1)))
+    """Holm's (1979) adjustment along the first axis, which bounds the chance of any false rejection."""
+    order, adjusted = p_values.argsort(axis=0), np.empty(p_values.shape)
+    remaining = (~np.isnan(p_values)).sum(axis=0) - np.indices(p_values.shape)[0]
+    scaled = np.take_along_axis(p_values, order, 0) * remaining
+    np.put_along_axis(adjusted, order, np.minimum(np.maximum.accumulate(scaled), 1), 0)
+    return adjusted
 
 
 def benjamini_hochberg(p_values: Array) -> Array:
     """Benjamini and Hochberg's (1995) adjustment, which bounds the false discovery rate."""
-    order, ascending = _ranked(p_values)
-    scaled = ascending * len(order) / np.arange(1, len(order) + 1)
-    return _placed(p_values, order, np.minimum.accumulate(scaled[::-1])[::-1])
-
-
-def _ranked(p_values: Array) -> tuple[Array, Array]:
-    order = np.argsort(p_values)[: np.count_nonzero(~np.isnan(p_values))]
-    return order, p_values[order]
-
-
-def _placed(p_values: Array, order: Array, adjusted: Array) -> Array:
-    result = np.full(len(p_values), np.nan)
-    result[order] = np.minimum(adjusted, 1)
-    return result
+    order, adjusted = np.argsort(p_values)[: np.count_nonzero(~np.isnan(p_values))], np.full(len(p_values), np.nan)
+    scaled = p_values[order] * len(order) / np.arange(1, len(order) + 1)
+    adjusted[order] = np.minimum(np.minimum.accumulate(scaled[::-1])[::-1], 1)
+    return adjusted

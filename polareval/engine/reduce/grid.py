@@ -2,6 +2,8 @@
 
 import polars as pl
 
+from polareval.engine.stats.intervals import Array
+
 _DROPPED = 2 ** (52 - 10)  # ten bits of mantissa remain: 1,024 cells for each doubling
 
 
@@ -14,6 +16,10 @@ def cell(score: pl.Expr) -> pl.Expr:
     score = score.cast(pl.Float64)
     near_one = (score >= 0.5) & (score < 1)
     return pl.when(near_one).then(1 - _truncated(1 - score)).otherwise(_truncated(score))
+
+
+def cells(scores: Array) -> Array:
+    return pl.select(cell(pl.lit(pl.Series(scores)))).to_series().to_numpy()
 
 
 def _truncated(value: pl.Expr) -> pl.Expr:

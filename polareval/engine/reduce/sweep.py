@@ -8,11 +8,11 @@ from typing import TypeAlias
 import numpy as np
 import polars as pl
 
-from polareval.engine import grid
-from polareval.engine.intervals import Array, quiet
-from polareval.engine.sides import Side, blocks, in_parallel
-from polareval.engine.sorting import Runs, laid_out, sorted_sides
-from polareval.engine.view import GROUP, View
+from polareval.engine.reduce import grid
+from polareval.engine.reduce.sides import Side, blocks, in_parallel
+from polareval.engine.reduce.sorting import Runs, laid_out, sorted_sides
+from polareval.engine.reduce.view import GROUP, View
+from polareval.engine.stats.intervals import Array, quiet
 from polareval.inputs.rows import merge
 from polareval.inputs.survey import chosen
 
@@ -48,20 +48,11 @@ class Sweep:
 
 
 def sweep_of(view: View, code: int) -> Sweep:
-    """One class against the rest. Without groups it is kept, and serves every threshold."""
-    pairs, table = [(view.model.score_for(code), is_class(view, code))], view.table
-    if view.keys or view.weight_needs_group:
+    """One class against the rest. Without groups it is kept, for all that follows from it."""
+    pairs = [(view.model.score_for(code), view.table.is_class(code))]
+    if view.keys:
         return sweep_over(view, pairs)
-    place = ("sweep", view.model.name, code)
-    if place not in table.cache:
-        table.cache[place] = sweep_over(view, pairs)
-    sweep: Sweep = table.cache[place]
-    return sweep
-
-
-def is_class(view: View, code: int) -> pl.Expr:
-    actual = view.table.actual
-    return (actual if code else ~actual) if view.table.binary else actual == code
+    return view.remembered(("sweep", code), lambda: sweep_over(view, pairs))
 
 
 def sweep_over(view: View, pairs: Pairs) -> Sweep:
@@ -70,7 +61,7 @@ def sweep_over(view: View, pairs: Pairs) -> Sweep:
     if view.table.approximate:
         sides, error = _from_grid(view, pairs)
     elif folder:
-        sides = [_through_disk(view, view.numbering()(_columns(view, pairs)), hit, folder) for hit in (True, False)]
+        sides = [_through_disk(view, view.with_numbers(_columns(view, pairs)), hit, folder) for hit in (True, False)]
     elif len(pairs) == 1 and _mostly_ties(view, pairs[0][0]):
         sides = _from_cells(view, view.totals(_either_side(view, pairs[0][1]), {"min_score": pairs[0][0]}))
     else:
@@ -91,8 +82,8 @@ def _mostly_ties(view: View, score: pl.Expr) -> bool:
 def _columns(view: View, pairs: Pairs) -> pl.LazyFrame:
     """The rows that count, as their keys, `hit`, `score`, and any `weight` and `square`."""
     frame, weight = chosen(view.table.rows.lazy, view.model.keep, view.keys), view.factor()
-    if view.weight_needs_group:
-        frame = view.numbering()(frame)
+    if view.scale is not None:
+        frame = view.with_numbers(frame)
     keys = [f"__{name}" for name in view.keys]
     amounts = {} if weight is None else {"weight": weight.cast(pl.Float64)}
     if weight is not None and view.weight is not None and view.count is not None:
@@ -103,13 +94,13 @@ def _columns(view: View, pairs: Pairs) -> pl.LazyFrame:
 
 
 def _from_rows(view: View, plan: pl.LazyFrame) -> list[Side]:
-    rows, groups, number = view.table.rows, view.group_count, view.numbering()
+    rows, groups = view.table.rows, view.group_count
 
     def split(batch: pl.DataFrame) -> list[Runs]:
         hit, values = batch["hit"], pl.DataFrame([batch[name] for name in _VALUES if name in batch.columns])
         if not view.keys:
             return [Runs.whole(values.filter(side)) for side in (hit, ~hit)]
-        group = number(batch.lazy()).select(GROUP).collect(engine="in-memory").to_series()
+        group = view.with_numbers(batch.lazy()).select(GROUP).collect(engine="in-memory").to_series()
         if group.is_sorted():
             return [Runs.by_number(values.filter(side), group.filter(side)) for side in (hit, ~hit)]
         # NumPy orders 16-bit integers in one pass, twice as fast as Polars gathers groups.
@@ -144,7 +135,7 @@ def _from_grid(view: View, pairs: Pairs) -> tuple[list[Side], Array]:
     cells, amount = grid_tally(view, pairs), "rows" if view.weight is None else "weight"
     hits, misses = (pl.col(prefix + amount).cast(pl.Float64) for prefix in ("hit_", "miss_"))
     # A positive and a negative in one cell count half, and would count between 0 and 1 if told apart.
-    mixed = pl.col("min_score") < pl.col("max_score")
+    mixed = (pl.col("min_score") < pl.col("max_score")).fill_null(False)  # null in a cell of no weight
     sums = cells.select("g", hits=hits, misses=misses, doubtful=hits * misses * mixed)
     error = view.dense(sums, "doubtful") / (2 * view.dense(sums, "hits") * view.dense(sums, "misses"))
     return _from_cells(view, cells), error
@@ -170,7 +161,8 @@ def grid_tally(view: View, pairs: Pairs) -> pl.DataFrame:
     parts = []
     for score, hit in pairs:
         counted = score.cast(pl.Float64)
-        counted = counted if view.weight is None else pl.when(view.weight > 0).then(counted)
+        if view.weight is not None:
+            counted = pl.when(view.weight > 0).then(counted)
         sums = _either_side(view, hit) | {"min_score": counted.min(), "max_score": counted.max()}
         parts.append(view.totals(sums, {"cell": grid.cell(score)}))
     return merge(parts, ["g", "cell"]).sort("g", "cell") if parts[1:] else parts[0]

@@ -1,0 +1,62 @@
+"""The paired test: whether two models differ on the same rows, from the influence on their difference."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from polareval.engine.metrics.base import AnyMetric, Fit
+from polareval.engine.reduce.view import View
+from polareval.engine.stats.intervals import Array, quiet
+from polareval.engine.stats.significance import as_student, student
+from polareval.engine.stats.variance import Variance, variances
+
+_DELONG_ROWS = 20  # of the rarer class, from which DeLong's test takes its variance as known
+
+
+@dataclass(frozen=True, eq=False)
+class Test:
+    """By group. The bounds and the p-value are NaN where the rows vary too little to be paired."""
+
+    gap: Array
+    lower: Array
+    upper: Array
+    p_value: Array
+    floor: Array  # under which no p-value for these rows can be trusted
+    method: str
+
+
+def paired_tests(
+    first: View, second: View, fits: Mapping[AnyMetric, tuple[Fit, Fit]], z: float
+) -> dict[AnyMetric, Test]:
+    """First minus second, for all the metrics in one pass."""
+    gaps = [one.influences()[0] - other.influences()[0] for one, other in fits.values()]
+    found = zip(fits.items(), variances(first, gaps), strict=True)
+    return {metric: _test(metric, first, second, *pair, variance, z) for (metric, pair), variance in found}
+
+
+@quiet
+def _test(metric: AnyMetric, first: View, second: View, one: Fit, other: Fit, variance: Variance, z: float) -> Test:
+    metric, clustered = metric.on(first.table), first.table.cluster is not None
+    gap, shown = one.estimate.value - other.estimate.value, variance.value
+    flat = shown <= 1e-17 * np.maximum(1, gap * gap)
+    same = flat & (np.abs(gap) <= 1e-12)  # the models agree on every row that counts
+    error = np.where(flat, np.nan, np.sqrt(shown + one.unseen + other.unseen))
+    freedom, size = variance.freedom, one.estimate.size
+    if size is not None and metric.needs_scores:
+        error, freedom = np.where(size > 1 + 1e-9, error, np.nan), np.minimum(freedom, 2 * size)
+        same &= size > 1 + 1e-9
+    if size is not None and metric.paired_test == "DeLong" and not clustered:
+        freedom = np.where(size >= _DELONG_ROWS, np.inf, np.minimum(freedom, size - 1))
+    reach, span = np.where(same, 0, as_student(z, freedom) * error), metric.limits[1] - metric.limits[0]
+    p_value = np.where(same, 1, student(gap / error, freedom))
+
+    exact = None if clustered else metric.exact_test(first, second, gap)
+    # No paired test can beat the chance that every unit falls the same way.
+    floor = np.minimum(1, 2 ** (1 - variance.units)) if exact is None else exact
+    method = "paired DeLong" if metric.paired_test == "DeLong" else "paired delta method"
+    if exact is not None and metric.paired_test == "exact McNemar":
+        p_value, method = exact, "paired, exact McNemar"
+    if clustered:
+        method += ", by cluster"
+    return Test(gap, np.maximum(gap - reach, -span), np.minimum(gap + reach, span), p_value, floor, method)

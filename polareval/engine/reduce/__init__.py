@@ -1,0 +1,1 @@
+"""Reduce rows to tallies and sweeps: the only code that sees them."""
