@@ -1,5 +1,8 @@
 """How the scores of each class are spread."""
 
+import math
+from collections.abc import Sequence
+
 import numpy as np
 import polars as pl
 
@@ -14,13 +17,13 @@ from polareval.inputs.table import Table
 def histogram(table: Table, bins: int = 40) -> pl.DataFrame:
     """For each reported class, the weight of its rows (`actual` true) and of the rest between edges.
 
-    Bins include their start. The first and last also take any infinite scores.
+    Bins include their start. The first and last also take any scores beyond them.
     """
     groups, frames = grouping(scored(table, "A histogram")), []
     for view in groups.views:
         for code in table.reported:
             sweep = sweep_of(view, code)
-            edges = np.arange(bins + 1) / bins if view.model.probabilistic else _edges(sweep, bins)
+            edges = _edges(sweep, bins, probabilities=view.model.probabilistic)
             cuts = np.concatenate([[-np.inf], edges[1:-1], [np.nan]])
             tp, fp, _, _ = cuts_at(sweep, cuts, np.array([0, len(cuts)])).tables.cells
             size = len(edges) - 1
@@ -35,11 +38,34 @@ def histogram(table: Table, bins: int = 40) -> pl.DataFrame:
     return stacked(frames)
 
 
-def _edges(sweep: Sweep, bins: int) -> Array:
+def counts_at(table: Table, model: str, steps: int, more: Sequence[float] = ()) -> pl.DataFrame:
+    """A binary model's counts at about `steps` round thresholds, which are `even`, and at some more."""
+    (view,) = grouping(table.only(model)).views
+    sweep = sweep_of(view, 1)
+    even = _edges(sweep, steps, probabilities=view.model.probabilistic)
+    thresholds = np.union1d(even, [threshold for threshold in more if math.isfinite(threshold)])
+    tp, fp, fn, tn = cuts_at(sweep, thresholds, np.array([0, len(thresholds)])).tables.cells
+    return pl.DataFrame({"threshold": thresholds, "tn": tn, "fp": fp, "fn": fn, "tp": tp, "even": np.isin(thresholds, even)})
+
+
+def round_step(span: float, steps: int) -> float:
+    """The smallest of 1, 2 and 5 times a power of ten that covers the span in so many steps."""
+    unit = 10.0 ** math.floor(math.log10(span / steps))
+    return next(unit * factor for factor in (1, 2, 5, 10) if unit * factor * steps >= span * (1 - 1e-9))
+
+
+def _edges(sweep: Sweep, bins: int, *, probabilities: bool) -> Array:
+    """Round, evenly spaced scores. Probabilities run from 0 to where they end, so that small risks are spread out."""
     sides = [side.scores for side in (sweep.positives, sweep.negatives)]
     finite = [side[side.searchsorted(-np.inf, "right") : side.searchsorted(np.inf)] for side in sides]
     ends = [float(side[end]) for side in finite if len(side) for end in (0, -1)] or [0.0]
     low, high = min(ends), max(ends)
-    if high - low < bins and abs(high) < 1e6 and all((side == side.round()).all() for side in finite):
+    if probabilities:
+        low, high = 0, high if 1e-12 < high < 0.5 else 1
+    elif high - low < bins and abs(high) < 1e6 and all((side == side.round()).all() for side in finite):
         return np.arange(low, high + 2)  # a bin for each whole score, such as a decile
-    return np.linspace(low, high if high > low else low + max(1, abs(low) / 2), bins + 1)
+    low, high = max(low, -1e300), min(high, 1e300)
+    step = round_step(max(high - low, abs(high) * 1e-9) or 1, bins)
+    first = math.floor(low / step)
+    places = range(first, max(math.ceil(high / step - 1e-9), first + 1) + 1)
+    return np.array([float(f"{place * step:.14g}") for place in places])

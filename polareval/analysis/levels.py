@@ -1,6 +1,9 @@
 """Reduce a segment column to levels that a reader can take in."""
 
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import numpy as np
 import polars as pl
@@ -10,9 +13,17 @@ from polareval.engine.reduce import grid
 from polareval.inputs.survey import totals
 from polareval.inputs.table import Table
 
-FEW_ROWS = 30
+T = TypeVar("T")
+
+FEW_ROWS, FEW_CASES = 30, 10  # a group is small with fewer rows, or with fewer of either class
 POOLED = "(other)"
 _FEW_LEVELS, _MOST_LEVELS, _BANDS = 20, 100, 5
+_SCALES = (
+    ("none", "very low", "low", "mid", "medium", "moderate", "high", "very high", "critical"),
+    ("none", "mild", "moderate", "severe"),
+    ("very negative", "negative", "neutral", "positive", "very positive"),
+    ("very poor", "poor", "fair", "good", "very good", "excellent"),
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +63,7 @@ def _coded(table: Table, key: pl.Expr) -> tuple[pl.Expr, list[str]]:
         if found.height > _FEW_LEVELS or (found["min_value"] < found["max_value"]).any():
             return _banded(key, found.sort("cell"))
     found = totals(table.rows, key.is_not_null(), {"value": key}, size).filter(pl.col("n") > 0).sort("value")
-    if found.height > _FEW_LEVELS and dtype.is_numeric():
+    if found.height > _FEW_LEVELS and (dtype.is_numeric() or dtype.is_temporal()):
         return _banded(key, found.with_columns(min_value="value", max_value="value"))
     kept = found
     if found.height > _FEW_LEVELS:
@@ -85,3 +96,14 @@ def _text(value: object, digits: int = 15) -> str:
         whole = abs(value) >= 10**digits and abs(value) < 1e15
         return f"{value:.0f}" if whole else f"{value + 0:.{digits}g}"
     return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def natural(values: Iterable[T]) -> list[T]:
+    """Text in a reader's order: low before high, and fold 2 before fold 10. Other values keep theirs."""
+    given = list(values)
+    if not all(isinstance(value, str) for value in given):
+        return given
+    for scale in _SCALES:
+        if all(str(value).lower() in scale for value in given):
+            return sorted(given, key=lambda value: scale.index(str(value).lower()))
+    return sorted(given, key=lambda value: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(value)))

@@ -8,17 +8,23 @@ import math
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 from markupsafe import Markup
 
-from polareval.report.charts import THIRD, WIDE, Spec
 from polareval.report.style import FAINT, MUTED, RULE, Pen
 
+if TYPE_CHECKING:
+    import altair as alt
+
+_NARROW = 290  # a plot's width on a phone
 _UNITS = {10**9: "bn", 10**6: "M", 10**3: "k"}
 _THEME = {
     "aria": False,
     "background": None,
     "font": "sans-serif",
+    "legend": {"disable": True},
     "view": {"stroke": None},
     "axis": {
         "domainColor": FAINT,
@@ -42,33 +48,32 @@ class Figure:
     """A chart with its heading, its description for screen readers, how to read it, and its legend."""
 
     title: str
-    spec: Spec
+    chart: "alt.LayerChart"
     alt: str
     caption: str = ""
     legend: Mapping[str, Pen] = field(default_factory=dict)
 
+    @cached_property
+    def spec(self) -> dict[str, Any]:
+        """The chart in Vega-Lite."""
+        return self.chart.to_dict()
+
     @property
     def size(self) -> str:
         """The CSS class for its share of the page's width."""
-        return {WIDE["width"]: "wide", THIRD["width"]: "third"}.get(self.spec.get("width", 0), "half")
+        return "wide" if self.spec["width"] > _NARROW else "half" if self.spec["width"] == _NARROW else "third"
 
-    def svg(self) -> Markup:
+    def svg(self, *, narrow: bool = False) -> Markup:
         """Draw the chart, to scale with the box that it is put in."""
         import vl_convert
 
         # Fixed margins keep the plots of neighbouring figures the same size and in line.
-        frame = {"autosize": "none", "padding": {"left": 52, "right": 16, "top": 8, "bottom": 38}}
-        layers = [{**layer, "encoding": _no_legend(layer["encoding"])} for layer in self.spec["layer"]]
-        spec = {**self.spec, **frame, "layer": layers, "config": _THEME}
-        drawn = vl_convert.vegalite_to_svg(spec, allowed_base_urls=[])
-        opening, body = drawn.split(">", 1)
+        frame = {"autosize": "none", "padding": {"left": 52, "right": 16, "top": 8, "bottom": 38}, "config": _THEME}
+        spec = self.spec | frame | ({"width": _NARROW} if narrow else {})
+        opening, body = vl_convert.vegalite_to_svg(spec, allowed_base_urls=[]).split(">", 1)
         return Markup('{} role="img"><title>{}</title>{}').format(
             Markup(re.sub(r' (width|height|class)="[^"]*"', "", opening)), self.alt, Markup(body)
         )
-
-
-def _no_legend(encoding: Spec) -> Spec:
-    return {key: {**to, "legend": None} if "legend" in to else to for key, to in encoding.items()}
 
 
 @dataclass(frozen=True)

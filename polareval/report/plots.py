@@ -3,15 +3,18 @@
 from collections.abc import Callable
 
 import altair as alt
+import polars as pl
 
-from polareval.analysis import calibration, results, trend
+from polareval.analysis import results, segments, trend
+from polareval.engine.metrics.base import AnyMetric
 from polareval.engine.metrics.registry import Name
 from polareval.errors import PolarevalError, unknown
+from polareval.findings.formats import printable
+from polareval.findings.study import Study, by_fold
 from polareval.inputs.table import Table
 from polareval.report import charts
-from polareval.report.charts import Spec
 from polareval.report.drawings import Drawings
-from polareval.report.study import Study
+from polareval.report.sections.segments import worst_first
 
 Chart = alt.LayerChart | alt.ConcatChart
 _MOST_PANELS, _MOST_CLASSES = 12, 100
@@ -36,16 +39,20 @@ class Plots:
         return self._by_class(self._scored().pr, of)
 
     def calibration(self, of: object = None, bins: int = 10) -> Chart:
-        """The observed share against the predicted probability."""
-        found, drawings = calibration.calibration(self._table, bins), self._scored()
-        return self._by_class(lambda name: drawings.calibration(found, name), of)
+        """The observed share against the predicted probability: a smooth curve, and a dot for each bin of rows."""
+        drawings = self._scored(probabilities=True)
+        return self._by_class(lambda name: drawings.calibration(name, bins), of)
+
+    def decision_curve(self) -> Chart:
+        """Net benefit at each threshold, beside flagging everyone and flagging no one."""
+        return self._scored(probabilities=True).decision_curve()
 
     def gains(self, of: object = None) -> Chart:
         """The share of positives caught among the top-scoring rows."""
         return self._by_class(self._scored().gains, of)
 
     def scores(self, model: str | None = None, of: object = None) -> Chart:
-        """Each class's histogram of scores, with the threshold drawn."""
+        """Each class's histogram of scores, with the threshold drawn if one was given."""
         drawings = self._scored(model)
         return self._by_model(drawings, drawings.scores, of)
 
@@ -62,35 +69,43 @@ class Plots:
             raise PolarevalError("A confusion matrix needs predictions, or a threshold for the scores.")
         if len(table.classes) > _MOST_CLASSES:
             raise PolarevalError(f"{len(table.classes):,} classes are too many to draw. Use confusion(zeros=False).")
-        drawings = Drawings(Study(self._table), names)
-        return _chart(charts.panels({name: drawings.confusion(name) for name in names}))
+        drawings = Drawings(self._table, names)
+        return charts.panels({name: drawings.confusion(name) for name in names})
 
     def folds(self, metric: Name | None = None) -> Chart:
         """A metric and its interval in each fold."""
-        drawings = self._all(metric)
-        if drawings.study.folds is None:
+        if self._table.fold is None:
             raise PolarevalError("There are no folds to draw. Name their column with fold=.")
-        return _chart(drawings.intervals(drawings.study.folds))
+        shown = self._metric(metric)
+        return self._all().intervals(by_fold(self._table, [shown]), shown.title)
 
     def segments(self, metric: Name | None = None) -> Chart:
         """A metric and its interval for each level of each segment, worst first."""
-        return _chart(self._all(metric).segments())
+        shown = self._metric(metric)
+        levels = worst_first(self._table, segments.segments(self._table, [shown]), shown)
+        groups = [
+            f"{segment} = {printable(level)}{' (small)' if small else ''}"
+            for segment, level, small in levels.select("segment", "level", "small").iter_rows()
+        ]
+        return self._all().intervals(levels.with_columns(group=pl.Series(groups)), shown.title)
 
     def trend(self, metric: Name | None = None) -> Chart:
         """A metric and its interval in each period."""
-        drawings = self._all(metric)
-        shown = drawings.study.group_metric
+        shown = self._metric(metric)
         periods = trend.trend(self._table, [shown]).rename({"period": "group"}).drop_nulls("group")
-        return _chart(drawings.trend(periods, shown.title))
+        return self._all().trend(periods, shown.title)
 
-    def _all(self, metric: Name | None) -> Drawings:
+    def _metric(self, metric: Name | None) -> AnyMetric:
         study = Study(self._table, metric)
-        study.group_metric = study.metric  # a chart shows what was asked for, even a total
-        return Drawings(study, list(study.pens))
+        return study.named or study.metric
 
-    def _scored(self, model: str | None = None) -> Drawings:
-        table = results.scored(self._table if model is None else self._table.only(model), "This chart")
-        return Drawings(Study(self._table), [model.name for model in table.models])
+    def _all(self) -> Drawings:
+        return Drawings(self._table, [model.name for model in self._table.models])
+
+    def _scored(self, model: str | None = None, *, probabilities: bool = False) -> Drawings:
+        table = self._table if model is None else self._table.only(model)
+        able = results.scored(table, "This chart", probabilities=probabilities)
+        return Drawings(self._table, [model.name for model in able.models])
 
     def _classes(self, of: object) -> list[str]:
         names = [self._table.classes[code] for code in self._table.reported]
@@ -100,22 +115,15 @@ class Plots:
             raise PolarevalError(f'{len(names):,} classes are too many to draw. Pick one, such as of="{names[0]}".')
         return names if of is None else [str(of)]
 
-    def _by_class(self, draw: Callable[[str], Spec], of: object) -> Chart:
-        specs = {name: draw(name) for name in self._classes(of)}
-        return _chart(*specs.values()) if self._table.binary else _chart(charts.panels(specs))
+    def _by_class(self, draw: Callable[[str], alt.LayerChart], of: object) -> Chart:
+        drawn = {name: draw(name) for name in self._classes(of)}
+        return drawn.popitem()[1] if self._table.binary else charts.panels(drawn)
 
-    def _by_model(self, drawings: Drawings, draw: Callable[[str, str], Spec], of: object) -> Chart:
-        specs = {
-            model if self._table.binary else f"{model}: {name}": draw(model, name)
-            for model in drawings.pens
-            for name in self._classes(of)
-        }
-        return _chart(charts.panels(specs))
-
-
-def _chart(spec: Spec) -> Chart:
-    """Built part by part, because `from_dict` would give the layers none of a chart's methods."""
-    rest = {key: value for key, value in spec.items() if key not in ("concat", "layer")}
-    if "concat" in spec:
-        return alt.ConcatChart(concat=[_chart(part) for part in spec["concat"]], **rest)
-    return alt.LayerChart(layer=[alt.Chart.from_dict(layer, validate=False) for layer in spec["layer"]], **rest)
+    def _by_model(self, drawings: Drawings, draw: Callable[[str, str], alt.LayerChart], of: object) -> Chart:
+        return charts.panels(
+            {
+                model if self._table.binary else f"{model}: {name}": draw(model, name)
+                for model in drawings.pens
+                for name in self._classes(of)
+            }
+        )

@@ -1,22 +1,19 @@
-"""How numbers, names and series look, in every table, sentence and chart."""
+"""The colours and line styles of every table and chart."""
 
-import math
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import datetime, time
-from decimal import ROUND_FLOOR, Context, Decimal
 
-import numpy as np
+from polareval.findings.formats import count as count
+from polareval.findings.formats import cutoff as cutoff
+from polareval.findings.formats import number as number
+from polareval.findings.formats import percent as percent
+from polareval.findings.formats import printable as printable
+from polareval.findings.formats import signed as signed
 
 # Okabe and Ito's colour-blind-safe palette, less yellow and black, which do not read as thin lines.
 PALETTE = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 DASHES = {"solid": [1, 0], "dashed": [6, 3], "dotted": [2, 2]}
 INK, MUTED, FAINT, RULE = "#1c2530", "#5a6572", "#a9b2bd", "#e4e8ec"
-UNDEFINED = "–"
-
-# Control characters, direction overrides, lone surrogates and the two code points that XML forbids.
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
 @dataclass(frozen=True)
@@ -36,59 +33,8 @@ def pens(names: Iterable[str]) -> dict[str, Pen]:
     }
 
 
-def printable(name: object) -> str:
-    """A name or group as text, with characters that cannot be drawn spelt out as escapes."""
-    if name is None:
-        return "(missing)"
-    if isinstance(name, datetime):
-        name = name.date() if name.time() == time() else name.replace(tzinfo=None)
-    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], str(name))
-
-
-def number(value: float | None) -> str:
-    """A metric: three decimals, and none from a thousand up."""
-    if value is None or math.isnan(value):
-        return UNDEFINED
-    text = format(value, "z,.3f" if abs(value) < 1000 else ",.0f")
-    return text.replace("inf", "∞").replace("-", "−")
-
-
-def signed(value: float | None) -> str:
-    """A difference, with its sign."""
-    return ("+" if value is not None and value >= 0.0005 else "") + number(value)
-
-
-def count(value: float | None) -> str:
-    """A number of rows. A sum of weights keeps decimals for as long as they matter."""
-    if value is None:
-        return UNDEFINED
-    return f"{value:,.0f}" if value >= 1000 or value == round(value) else f"{value:.4g}"
-
-
-def percent(value: float | None) -> str:
-    """A share of rows, as precise as `number`; a rare class never shows as 0.0%."""
-    if value is None:
-        return UNDEFINED
-    return f"{100 * value:.2g}%" if 0 < value < 0.001 else f"{value:.1%}"
-
-
-def cutoff(value: float | None) -> str:
-    """A threshold, in the score's own units. A long one is rounded down, so that its own rows still pass."""
-    if value is None or not math.isfinite(value):
-        return number(value)
-    short = Decimal(f"{value:.6g}")
-    if abs(value) < 1e15 and value not in (float(short), float(np.float32(str(short)))):
-        nines = -math.floor(math.log10(1 - value)) - 1 if 0.9 < value < 1 else 0
-        digits = max(4 + nines, short.adjusted() + 1)
-        short = Context(digits, ROUND_FLOOR).create_decimal(repr(float(value)))
-    return format(short.normalize(), "z,f" if abs(short.adjusted()) < 10 else "e").replace("-", "−")
-
-
-def p_value(value: float | None) -> str:
-    """A p-value, which is never shown as zero."""
-    return "< 0.001" if value is not None and value < 0.001 else number(value)
-
-
-def span(lower: float | None, upper: float | None) -> str:
-    """An interval, or nothing where there is none."""
-    return "" if lower is None or upper is None else f"{number(lower)} to {number(upper)}"
+def tint(share: float | None, right: bool) -> str:
+    """A confusion cell's CSS colour: blue if right and orange if wrong, the deeper the larger its share."""
+    if not share:
+        return "var(--wash)"
+    return f"rgba({'86,180,233' if right else '230,159,0'},{0.06 + 0.54 * share:.2f})"

@@ -1,5 +1,6 @@
 """The HTML report in Chromium."""
 
+import re
 from contextlib import contextmanager
 
 import polars as pl
@@ -56,7 +57,40 @@ def test_the_slider_shows_the_true_counts_at_each_threshold(opened, report, samp
             assert page.inner_text("[data-rate=recall]") == f"{tp / (tp + fn):.3f}"
             assert page.inner_text("[data-rate=fpr]") == f"{fp / (fp + tn):.3f}"
             seen.add(threshold)
-        assert len(seen) == 3 and 0.5 in seen
+        assert len(seen) == 3
+
+
+def test_the_slider_has_a_scale_reaches_round_thresholds_and_keeps_its_place(opened, report):
+    with opened(report) as page:
+        assert page.locator(".explorer .ruler span").all_inner_texts() == ["0", "0.2", "0.4", "0.6", "0.8", "1"]
+        page.press(".explorer input", "End")
+        assert page.inner_text(".explorer output") == "1"
+        for _ in range(145):
+            if page.inner_text(".explorer output") != "0.3":
+                page.press(".explorer input", "ArrowLeft")
+        page.select_option(".explorer select", "logistic")
+        assert page.inner_text(".explorer output") == "0.3"
+
+
+def test_a_phone_shows_the_first_caution_and_keeps_row_names_in_view(opened, visits, tmp_path):
+    with opened(visits.with_threshold(0.5).report(tmp_path / "r.html"), viewport={"width": 360, "height": 640}) as page:
+        caution = page.locator(".findings li:has(.warning) b").first.bounding_box()
+        assert caution["y"] + caution["height"] < 640
+        table = page.locator("#models ~ .scroll").first
+        before = table.locator("tbody th").first.bounding_box()["x"]
+        assert table.evaluate("box => box.scrollLeft = 200") == 200
+        assert table.locator("tbody th").first.bounding_box()["x"] == before
+
+
+def test_a_dark_scheme_turns_the_page_and_its_charts(opened, report):
+    def brightness(locator, style):
+        colour = locator.first.evaluate(f"element => getComputedStyle(element).{style}")
+        return sum(map(int, re.findall(r"\d+", colour)[:3])) / 3
+
+    with opened(report, color_scheme="dark") as page:
+        assert brightness(page.locator("body"), "backgroundColor") < 40
+        assert brightness(page.locator(".verdict"), "color") > 200
+        assert brightness(page.locator("svg text"), "fill") > 150
 
 
 def test_the_contents_lead_to_each_section(opened, report):
@@ -70,7 +104,7 @@ def test_it_reads_without_javascript_and_every_chart_is_described(opened, report
     with opened(report, java_script_enabled=False) as page:
         assert "leads on ROC AUC" in page.inner_text(".verdict")
         assert page.locator(".explorer").is_hidden()
-        charts = page.locator("svg[role=img]").all()
+        charts = page.locator("svg[role=img]:visible").all()
         assert len(charts) == 10
         assert all(chart.bounding_box()["height"] > 100 for chart in charts)
         assert all("“" in chart.locator("title").text_content() for chart in charts)

@@ -7,12 +7,13 @@ import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
+import numpy as np
 import polars as pl
 import pytest
 from pypdf import PdfReader
 
 import polareval as pe
-from polareval.report import render
+from polareval.report import document, render
 
 
 @pytest.fixture(scope="module")
@@ -26,18 +27,29 @@ def text_of(page):
 
 def test_page_one_holds_the_conclusions(report, visits):
     first = text_of(report.pages[0]).replace(" ", "")
-    for text in visits.findings().unique("code", keep="first")["text"]:
+    for text in visits.findings().filter(model="boosting")["text"]:
         assert "".join(text.split()) in first
 
 
 def test_the_contents_and_the_bookmarks_point_to_the_right_pages(report):
     contents = text_of(report.pages[0]).split("CONTENTS")[1]
     marks = [mark for mark in report.outline[1] if not isinstance(mark, list)]
-    assert len(marks) == 10
+    assert len(marks) == 11
     for mark in marks:
         place = report.get_destination_page_number(mark)
         assert mark.title in text_of(report.pages[place])
         assert re.search(rf"{mark.title}[ .]*{place + 1}\b", contents)
+
+
+def test_a_table_with_many_of_everything_stays_within_twenty_pages_and_two_megabytes(healthy, tmp_path):
+    random, rows = np.random.default_rng(0), healthy(3000)
+    models = {f"model {n}": (pl.col("s") + pl.Series(random.normal(0, 0.02, 3000))).clip(0, 1) for n in range(15)}
+    segments = {f"segment {n}": pl.Series(random.integers(20, size=3000)) for n in range(7)}
+    roles = {"score": list(models), "segments": list(segments), "fold": "fold", "time": "day", "threshold": 0.3}
+    paths = [tmp_path / "many.pdf", tmp_path / "many.html"]
+    document.write(pe.evaluate(rows.with_columns(**models, **segments), "y", **roles).checked, paths)
+    assert len(PdfReader(paths[0]).pages) <= 20
+    assert max(path.stat().st_size for path in paths) < 2_000_000
 
 
 def test_pages_are_a4_and_numbered_under_a_running_title(report):
@@ -96,10 +108,10 @@ def test_a_pdf_reads_no_file_and_fetches_nothing(tmp_path):
     (tmp_path / "private.txt").write_text("private")
     with HTTPServer(("127.0.0.1", 0), Recorder) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        document = render.pdf(
+        printed = render.pdf(
             f'<link rel="attachment" href="{(tmp_path / "private.txt").as_uri()}">'
             f'<img src="http://127.0.0.1:{server.server_port}/logo.png">'
         )
         server.shutdown()
     assert not asked
-    assert not PdfReader(io.BytesIO(document)).attachments
+    assert not PdfReader(io.BytesIO(printed)).attachments

@@ -1,12 +1,14 @@
 """`ev.plot` gives ordinary Altair charts that draw the right points."""
 
 import html
+import re
 
 import altair as alt
 import numpy as np
 import polars as pl
 import pytest
 import vl_convert
+from scipy.integrate import trapezoid
 from sklearn.metrics import roc_curve
 
 import polareval as pe
@@ -19,6 +21,7 @@ NAMES = [
     "thresholds",
     "calibration",
     "gains",
+    "decision_curve",
     "folds",
     "segments",
     "trend",
@@ -42,7 +45,7 @@ def test_every_chart_validates_and_can_be_restyled_and_combined(healthy, name):
     assert ">Mine<" in drawn(restyled)
 
 
-@pytest.mark.parametrize("name", NAMES[:-1])
+@pytest.mark.parametrize("name", [name for name in NAMES if name not in ("decision_curve", "trend")])
 def test_every_chart_suits_several_models_and_classes(party, name):
     assert "forest" in drawn(getattr(party.plot, name)())
 
@@ -53,7 +56,7 @@ def test_a_thinned_roc_curve_holds_exact_points_from_corner_to_corner(healthy):
     fpr, recall, _ = roc_curve(rows["y"], rows["s"], drop_intermediate=False)
     assert curve.height < 300
     assert set(curve.select("x", "y").rows()) <= set(zip(fpr, recall, strict=True))
-    assert np.trapezoid(curve["y"], curve["x"]) == pytest.approx(np.trapezoid(recall, fpr), abs=0.002)
+    assert trapezoid(curve["y"], curve["x"]) == pytest.approx(trapezoid(recall, fpr), abs=0.002)
 
 
 def test_the_confusion_chart_holds_every_cell(tallied):
@@ -84,6 +87,19 @@ def test_odd_names_are_drawn_as_text(oddly_named, odd_names):
 def test_a_chart_without_its_data_says_what_it_needs(tallied, name, need):
     with pytest.raises(pe.PolarevalError, match=need):
         getattr(tallied(m=(4, 1, 1, 4)).plot, name)()
+
+
+def test_long_class_names_that_begin_alike_can_be_told_apart():
+    names = [f"Department of customer services and billing - {end}" for end in ("refunds", "late fees", "cards")]
+    picture = drawn(pe.evaluate({"y": names, "p": names}, "y", prediction="p").plot.confusion())
+    assert all(picture.count(f">{name}<") == 2 for name in names)
+
+
+def test_tiny_risks_are_spread_over_the_calibration_plot(healthy):
+    chart = pe.evaluate(healthy(60_000, prevalence=0.004), "y", score="s").plot.calibration()
+    dots = re.findall(r'"circle" transform="translate\(([\d.]+),', drawn(chart))
+    assert len(dots) == 10
+    assert np.diff(sorted(map(float, dots))).min() > 5  # pixels
 
 
 def test_folds_may_be_durations():

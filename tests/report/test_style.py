@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from polareval.findings import formats
 from polareval.report import style
 from polareval.report.figures import Scale
 
@@ -14,24 +15,24 @@ from polareval.report.figures import Scale
 @pytest.mark.parametrize(
     ("form", "value", "text"),
     [
-        (style.number, 0.6875, "0.688"),
-        (style.number, -0.0001, "0.000"),
-        (style.number, -12345.6, "−12,346"),
-        (style.number, math.inf, "∞"),
-        (style.number, None, "–"),
-        (style.signed, 0.02, "+0.020"),
-        (style.count, 1234567.0, "1,234,567"),
-        (style.count, 12.25, "12.25"),
-        (style.percent, 0.4485, "44.9%"),
-        (style.percent, 0.00012, "0.012%"),
-        (style.p_value, 1e-30, "< 0.001"),
-        (style.cutoff, 5.0, "5"),
-        (style.cutoff, float(np.float32(0.7)), "0.7"),
-        (style.cutoff, 0.37469999, "0.3746"),
-        (style.cutoff, 0.999987654321, "0.99998765"),
-        (style.cutoff, -1.23456789, "−1.235"),
-        (style.printable, "a\x00\u202eb", "a\\x00\\u202eb"),
-        (style.printable, "क्\u200dष", "क्\u200dष"),
+        (formats.number, 0.6875, "0.688"),
+        (formats.number, -0.0001, "0.000"),
+        (formats.number, -12345.6, "−12,346"),
+        (formats.number, math.inf, "∞"),
+        (formats.number, None, "–"),
+        (formats.signed, 0.02, "+0.020"),
+        (formats.count, 1234567.0, "1,234,567"),
+        (formats.count, 12.25, "12.25"),
+        (formats.percent, 0.4485, "44.9%"),
+        (formats.percent, 0.00012, "0.012%"),
+        (formats.p_value, 1e-30, "< 0.001"),
+        (formats.cutoff, 5.0, "5"),
+        (formats.cutoff, float(np.float32(0.7)), "0.7"),
+        (formats.cutoff, 0.37469999, "0.3746"),
+        (formats.cutoff, 0.999987654321, "0.99998765"),
+        (formats.cutoff, -1.23456789, "−1.235"),
+        (formats.printable, "a\x00\u202eb", "a\\x00\\u202eb"),
+        (formats.printable, "क्\u200dष", "क्\u200dष"),
     ],
 )
 def test_values_are_written_one_way(form, value, text):
@@ -40,7 +41,7 @@ def test_values_are_written_one_way(form, value, text):
 
 @given(st.floats(-1e12, 1e12, allow_subnormal=False))
 def test_a_threshold_as_printed_still_passes_the_score_that_it_came_from(score):
-    printed = float(style.cutoff(score).replace("−", "-"))
+    printed = float(formats.cutoff(score).replace("−", "-"))
     assert printed <= score or np.float32(printed) == score
     assert printed == pytest.approx(score, rel=1e-3)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from polareval.engine.metrics.base import AnyMetric
-from polareval.report.style import number, p_value, printable, span
+from polareval.findings.formats import number, p_value, printable, span
 
 Severity = Literal["critical", "warning", "info"]
 
@@ -14,7 +14,7 @@ Severity = Literal["critical", "warning", "info"]
 class Finding:
     code: str
     severity: Severity
-    model: str | None
+    model: str | None  # None where it is about the table
     claim: str
     evidence: str
     section: str  # the anchor of the section that shows more
@@ -56,3 +56,11 @@ def chance(p: float) -> str:
 def sentence(note: str) -> str:
     """One of the engine's notes, capitalised and closed."""
     return note[:1].upper() + note[1:].rstrip(".") + "."
+
+
+def joined(*sentences: str | None) -> str:
+    return " ".join(filter(None, sentences))
+
+
+def all_of(rules: Iterable[object]) -> str:
+    return " and ".join(map(printable, rules))

@@ -1,0 +1,212 @@
+"""Rank the models as they will be used, and test the lead on the very rows and thresholds that gave it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from polareval.analysis import comparison, folds, judging, results, thresholds
+from polareval.analysis.constraints import Require, Requirement, parse
+from polareval.analysis.grouping import key_of
+from polareval.engine.metrics import registry
+from polareval.engine.stats import significance
+from polareval.engine.metrics.base import AnyMetric
+from polareval.engine.metrics.counts import Metric
+from polareval.engine.metrics.registry import Name
+from polareval.inputs.table import Table
+
+Row = dict[str, Any]
+MOST_RIVALS = 20  # the nearest are tested; those further behind change no verdict
+_MOST_FOLDS = 20
+# Highest where as many rows are flagged as are positive. A metric that an extreme threshold wins is compared there.
+BREAK_EVEN = Metric("break_even", lambda c: -(c.fp - c.fn).abs(), higher_is_better=True)
+_STANDINGS: dict[str, Any] = {
+    "model": pl.String,
+    **dict.fromkeys(("value", "lower", "upper"), pl.Float64),
+    "eligible": pl.Boolean,
+    "note": pl.String,
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Contest:
+    """The models in order, and the terms on which they met."""
+
+    table: Table  # the rows that were compared, with each risk model cut where it was compared
+    metric: AnyMetric
+    rules: Sequence[Requirement]
+    overlap: judging.Overlap
+    decided: frozenset[str]  # the models whose decisions are the user's own
+    searches: dict[str, Row]  # for the others, where the contest needs decisions, a row of `best_threshold`
+    estimates: dict[str, dict[str, Row]]  # the metric and the rules' metrics, by model and name
+    by_fold: pl.DataFrame | None  # each fold's values, where the folds decide
+    standings: pl.DataFrame
+
+    def missed(self, name: str) -> list[Requirement]:
+        """The requirements that a model does not meet. A search has already judged those that it could mend."""
+        found = name in self.searches and self.searches[name]["threshold"] is not None
+        return [
+            rule
+            for rule in self.rules
+            if not (found and rule.metric.needs_threshold)
+            and not rule.met_by(np.array(self.estimates[name][rule.metric.name]["value"], float))
+        ]
+
+
+def rank(table: Table, name: Name | None = None, require: Require = ()) -> pl.DataFrame:
+    return contest(judging.without_training(table), name, require).standings
+
+
+def contest(table: Table, name: Name | None = None, require: Require = ()) -> Contest:
+    named = None if name is None else registry.over_labelled(registry.single(name, table))
+    rules = [replace(r, metric=registry.over_labelled(registry.single(r.metric, table))) for r in parse(require, named)]
+    decided = judging.deciders(table)
+    metric = named or judging.default_metric(table, decided, rules)
+    metric.merit(np.ones(1))  # refuses a metric with no direction, before any work
+    table, overlap = judging.on_shared_rows(table)
+    risks = [model.name for model in table.models if model.name not in decided]
+    searches: dict[str, Row] = {}
+    wanted = list({m.name: m for m in [*(rule.metric for rule in rules), metric]}.values())
+    if risks and table.binary and any(m.needs_threshold for m in wanted):
+        table, searches = _cut(table, risks, metric, [rule for rule in rules if rule.metric.needs_threshold])
+
+    estimates: dict[str, dict[str, Row]] = {model.name: {} for model in table.models}
+    for row in results.metrics(table, wanted).iter_rows(named=True):
+        if row["model"] in searches and searches[row["model"]]["threshold"] is None:
+            row |= dict.fromkeys(("value", "lower", "upper", "note")) if _needs_threshold(row, wanted) else {}
+        estimates[row["model"]][row["metric"]] = row
+    by_fold = _contradicting_folds(table, metric, [rows[metric.name] for rows in estimates.values()])
+    if by_fold is not None:
+        for row in folds.cv_summary(table, [metric]).iter_rows(named=True):
+            note = "the mean over folds, whose scores do not pool"
+            estimates[row["model"]][metric.name] |= {"value": row["mean"], "note": note}
+            estimates[row["model"]][metric.name] |= {end: row[end] for end in ("lower", "upper")}
+
+    found = Contest(table, metric, rules, overlap, decided, searches, estimates, by_fold, pl.DataFrame())
+    merit = pl.col("value").map_batches(lambda values: pl.Series(metric.merit(values.to_numpy()), nan_to_null=True), pl.Float64)
+    merit = merit.round_sig_figs(12)
+    place = pl.when("eligible").then(merit).rank("min", descending=True).cast(pl.Int64)
+    standings = pl.DataFrame([_standing(found, model.name) for model in table.models], schema=_STANDINGS)
+    if searches and not standings["value"].count():  # no threshold serves, so the best ranker comes nearest
+        aucs = results.metrics(table, "roc_auc")["value"]
+        standings = standings.sort(aucs, descending=True, nulls_last=True, maintain_order=True)
+    standings = standings.sort("eligible", merit, descending=True, nulls_last=True, maintain_order=True)
+    return replace(found, standings=standings.select("model", place.alias("rank"), pl.exclude("model")))
+
+
+def _needs_threshold(row: Row, wanted: Sequence[AnyMetric]) -> bool:
+    return next(metric.needs_threshold for metric in wanted if metric.name == row["metric"])
+
+
+def _standing(contest: Contest, name: str) -> Row:
+    own, search = contest.estimates[name][contest.metric.name], contest.searches.get(name)
+    unreachable = search is not None and search["threshold"] is None
+    notes = []
+    for rule in contest.missed(name):
+        row = contest.estimates[name][rule.metric.name]
+        if not (unreachable and rule.metric.needs_threshold):
+            state = f"undefined ({row['note']})" if row["value"] is None else f"{row['value']:.3f}"
+            notes.append(f"needs {rule}, but it is {state}")
+    if search:
+        held_out = ", held out by fold" if search["held_out"] else ""
+        notes.append(search["note"] if unreachable else f"at a threshold of its own, {search['threshold']:g}{held_out}")
+    if contest.overlap == "shared":
+        notes.append(f"on the {own['n']:,} rows that every model has")
+    elif contest.overlap == "different":
+        notes.append("the models have different rows, which cannot be paired")
+    eligible = own["value"] is not None and not contest.missed(name) and not unreachable
+    return own | {"eligible": eligible, "note": "; ".join(filter(None, [*notes, own["note"]])) or None}
+
+
+def search_metric(metric: AnyMetric, rules: Sequence[Requirement]) -> Metric:
+    """What a threshold is chosen to be best at, for a contest on this metric under these rules."""
+    if not metric.needs_threshold:
+        return registry.counted("f1")
+    return BREAK_EVEN if metric.extreme_wins and not rules else registry.counted(metric)
+
+
+def _cut(
+    table: Table, names: Sequence[str], metric: AnyMetric, rules: Sequence[Requirement]
+) -> tuple[Table, dict[str, Row]]:
+    """Cut each of these models at its own best threshold. With folds, each is cut where the others would cut it."""
+
+    def search(rows: Table) -> dict[str, Row]:
+        found = thresholds.best_threshold(rows.only(*names), search_metric(metric, rules), rules, held_out=False)
+        return {row["model"]: row for row in found.iter_rows(named=True)}
+
+    best, unseen = search(table), []
+    if table.fold is not None and len(values := folds.fold_values(table, table.find(names[0]))) > 1:
+        for first in range(min(len(values), _MOST_FOLDS)):
+            held = key_of(table, table.fold).is_in(values.gather_every(_MOST_FOLDS, first).implode()).fill_null(False)
+            unseen.append((held, search(table.where(~held))))
+    models = []
+    for model in table.models:
+        threshold = best.get(model.name, {}).get("threshold")
+        if threshold is not None and model.score is not None:
+            flagged = model.score >= threshold
+            for held, found in unseen:
+                if (other := found[model.name]["threshold"]) is not None:
+                    flagged = pl.when(held).then(model.score >= other).otherwise(flagged)
+            model = replace(model, prediction=flagged, threshold=None) if unseen else replace(model, threshold=threshold)
+        models.append(model)
+    searches = {name: row | {"held_out": bool(unseen)} for name, row in best.items()}
+    return replace(table, models=tuple(models)), searches
+
+
+def _contradicting_folds(table: Table, metric: AnyMetric, pooled: Sequence[Row]) -> pl.DataFrame | None:
+    """A column of values for each model, if the folds tell another story than their pooled scores.
+
+    Each fold is a separate model with a scale of its own, so pooling can spoil a metric of the scores' order.
+    """
+    of_order = metric.needs_scores and not (metric.needs_threshold or metric.needs_probabilities)
+    if table.fold is None or not of_order or metric.inflated_by_noise or metric.is_total:
+        return None
+    found = results.wide_form(table, [metric], table.fold)
+    found = pl.DataFrame({"model": found["model"], "fold": found[:, 1], "value": found[:, -1]}).drop_nulls("fold")
+    wide = found.pivot("model", index="fold", values="value", maintain_order=True).select(pl.exclude("fold"))
+    if wide.height < 2 or wide.width < len(pooled) or wide.null_count().sum_horizontal().item():
+        return None
+    sign, within = registry.direction(metric), wide.select(row["model"] for row in pooled).to_numpy().mean(axis=0)
+    value, lower, upper = (np.array([row[end] for row in pooled], float) for end in ("value", "lower", "upper"))
+    top = (sign * value).argmax()
+    halved = sign * (within[top] - within) < sign * (value[top] - value) / 2 - 1e-12
+    moved = ((within < lower) | (within > upper)) & (np.abs(within - value) > 0.01)
+    return wide if halved.any() or moved.any() else None
+
+
+def margins(contest: Contest) -> pl.DataFrame:
+    """As `compare`: each of the nearest rivals minus the leader."""
+    leader, *rivals = contest.standings.drop_nulls("value")["model"].head(MOST_RIVALS + 1)
+    table = contest.table.only(leader, *rivals)
+    if contest.by_fold is not None:
+        found = _within_folds(contest, contest.by_fold, leader, rivals)
+    else:
+        found = comparison.compare(table, [contest.metric], leader)
+    p_values = found["p_value"].to_numpy()
+    if contest.searches and contest.metric.needs_threshold and all(model.scored for model in table.models):
+        # Equal models get different thresholds by chance, and the test above takes those as fixed.
+        share = results.value(table, "selection_rate", leader) or 0
+        if 0 < share < 1:
+            matched = comparison.compare(table, f"recall@top={100 * share:.6f}%", leader)
+            ahead = matched["difference"].fill_null(0).to_numpy() < 0
+            p_values = np.maximum(p_values, np.where(ahead, matched["p_value"].to_numpy(), 1))
+            found = found.with_columns(pl.col("method") + ", and with as many rows flagged by each")
+    adjusted = significance.holm(p_values)
+    return found.with_columns(p_value=pl.Series(p_values), p_adjusted=pl.Series(adjusted)).fill_nan(None)
+
+
+def _within_folds(contest: Contest, values: pl.DataFrame, leader: str, rivals: Sequence[str]) -> pl.DataFrame:
+    """Nadeau and Bengio's (2003) corrected t test of the folds' differences."""
+    table, count, rows = contest.table, values.height, []
+    for rival in rivals:
+        gaps = (values[rival] - values[leader]).to_numpy()
+        mean, error = gaps.mean(), gaps.std(ddof=1) * np.sqrt(1 / count + (table.test_to_train or 1 / (count - 1)))
+        half = error * significance.student_quantile(table.confidence, count - 1) if table.confidence else np.nan
+        p_value = float(significance.student(mean / max(error, 1e-12), count - 1)) if abs(mean) > 1e-12 else 1.0
+        rows.append(
+            {"model": rival, "difference": mean, "lower": mean - half, "upper": mean + half, "p_value": p_value}
+            | {"n": contest.estimates[rival][contest.metric.name]["n"], "method": "corrected t test within folds"}
+        )
+    return pl.DataFrame(rows)

@@ -1,0 +1,1 @@
+"""What the results support saying: a verdict, and findings that carry their evidence."""

@@ -1,0 +1,98 @@
+"""Findings on whether the leader holds up: across folds, over time, and away from its training rows."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import polars as pl
+
+from polareval.analysis.levels import FEW_ROWS
+from polareval.analysis.segments import gap_among
+from polareval.engine.stats.intervals import Estimate
+from polareval.engine.metrics.registry import direction
+from polareval.engine.stats.significance import student
+from polareval.findings.formats import number, printable
+from polareval.findings.study import Study, unit
+from polareval.findings.wording import Finding, Severity, chance, quoted, spoken
+
+# With many rows everything is beyond noise, so a finding must also be large enough to matter.
+SWING = 0.03
+OVERFIT = 0.05
+_FEW_PERIODS = 9
+_OUTLIER = 5  # robust standard deviations between periods; real days have heavy tails
+
+
+def found_in(study: Study) -> Iterator[Finding]:
+    name, folds, periods = study.leader, _fit(study, study.folds), _fit(study, study.trend)
+    if swing := _swing(study, folds, "in fold"):
+        yield Finding("unstable_folds", "warning", name, f"{quoted(name)} is unstable across the folds.", swing, "folds")
+    if study.samples is not None:
+        for model in study.shown:
+            yield from _overfit(study, study.samples, model)
+        if swing := _swing(study, _fit(study, study.samples.filter(~pl.col("training"))), "on the sample"):
+            yield Finding("sample_gap", "warning", name, f"{quoted(name)} does not hold up in every sample.", swing, "samples")
+    if decline := _decline(study, periods):
+        yield Finding("decline_over_time", "warning", name, f"{quoted(name)} has got worse over time.", decline, "trend")
+    if swing := _swing(study, periods, "in the period of"):
+        severity: Severity = "warning" if _stands_out(study, periods) and not decline else "info"
+        yield Finding("unstable_over_time", severity, name, f"{quoted(name)} is not steady over time.", swing, "trend")
+
+
+def _overfit(study: Study, samples: pl.DataFrame, name: str) -> Iterator[Finding]:
+    metric = study.steady_metric
+    rows = samples.filter(model=name, metric=metric.name).drop_nulls("value").to_dicts()
+    changes = [{"value": r["change"], "lower": r["change_lower"], "upper": r["change_upper"]} for r in rows if not r["training"]]
+    # If even one sample holds up, the others have changed; the model has not just learnt its training rows.
+    if changes and all(
+        change["value"] is not None and -direction(metric) * change["value"] >= OVERFIT and study.chance(change, 0) < study.blame
+        for change in changes
+    ):
+        each = ", ".join(f"{number(row['value'])} on {quoted(row['group'])}" for row in rows[:5])
+        claim = f"{quoted(name)} does much better on its training rows than on new ones."
+        evidence = f"Its {spoken(metric)} is {each}. Only new rows are judged here; a simpler model may do as well."
+        yield Finding("overfit", "warning", name, claim, evidence, "samples")
+
+
+def _fit(study: Study, groups: pl.DataFrame | None) -> pl.DataFrame:
+    """The leader's groups that are large enough to judge."""
+    if groups is None:
+        return pl.DataFrame()
+    found = groups.filter(pl.col("n") >= FEW_ROWS, model=study.leader, metric=study.steady_metric.name)
+    return found.drop_nulls("lower")
+
+
+def _swing(study: Study, groups: pl.DataFrame, where: str) -> str | None:
+    """The evidence, if two of the groups differ by more than sampling explains among so many."""
+    if groups.height < 2 or study.table.z is None:
+        return None
+    estimates = Estimate(groups["value"].to_numpy(), groups["lower"].to_numpy(), groups["upper"].to_numpy())
+    gap = gap_among(estimates, np.array([printable(group) for group in groups["group"]]), study.table.z, True)
+    if gap["difference"] < SWING * unit(study.steady_metric, gap["highest_value"]) or not gap["p_adjusted"] < study.blame:
+        return None
+    return (
+        f"Its {spoken(study.steady_metric)} is {number(gap['lowest_value'])} {where} {gap['lowest']} and "
+        f"{number(gap['highest_value'])} {where} {gap['highest']}, more than sampling explains "
+        f"({chance(gap['p_adjusted'])})."
+    )
+
+
+def _stands_out(study: Study, periods: pl.DataFrame) -> bool:
+    """Whether the worst period is beyond the ordinary movement between periods, where that can be known."""
+    merit = periods["value"].to_numpy() * direction(study.steady_metric)
+    middle = np.median(merit)
+    return len(merit) < _FEW_PERIODS or bool(middle - merit.min() > _OUTLIER * 1.4826 * np.median(np.abs(merit - middle)))
+
+
+def _decline(study: Study, periods: pl.DataFrame) -> str | None:
+    """The evidence, if the last third of the periods is worse than the first by more than periods differ."""
+    if periods.height < _FEW_PERIODS:
+        return None
+    size, metric = periods.height // 3, study.steady_metric
+    early, late = periods["value"][:size].to_numpy(), periods["value"][-size:].to_numpy()
+    fall = direction(metric) * (early.mean() - late.mean())
+    p_value = float(student(fall / max(np.sqrt((early.var(ddof=1) + late.var(ddof=1)) / size), 1e-12), 2 * size - 2))
+    if fall < SWING * unit(metric, early.mean()) or p_value >= study.blame:
+        return None
+    return (
+        f"Its {spoken(metric)} averages {number(early.mean())} in the first {size:,} periods, and "
+        f"{number(late.mean())} in the {size:,} since {printable(periods['group'][-size])} ({chance(p_value)})."
+    )
