@@ -15,6 +15,7 @@ from polareval.analysis import (
     expected,
     folds,
     gains,
+    ranking,
     results,
     samples,
     segments,
@@ -191,8 +192,8 @@ class Evaluation:
         return comparison.compare(self.checked, names, baseline, by)
 
     def rank(self, name: Name | None = None, require: Require = ()) -> pl.DataFrame:
-        """The models, best first, by F1 unless another metric is named. `require` is judged on values."""
-        return comparison.rank(self.checked, name, require)
+        """The models, best first, on the terms of the report's verdict."""
+        return ranking.rank(self.checked, name, require)
 
     def calibration(
         self, bins: int = 10, strategy: Literal["uniform", "quantile"] = "uniform", by: By = None
@@ -241,7 +242,7 @@ class Evaluation:
         return segments.segments(self.checked, names)
 
     def weak_segments(
-        self, name: Name = "balanced_accuracy", min_rows: int = 30, depth: int = 2, fdr: float = 0.05
+        self, name: Name | None = None, min_rows: int = 30, depth: int = 2, fdr: float = 0.05
     ) -> pl.DataFrame:
         """Segments of up to `depth` columns that do worse than the rest beyond noise, worst first."""
         return weakness.weak_segments(self.checked, name, min_rows, depth, fdr)
@@ -259,7 +260,7 @@ class Evaluation:
 
     def findings(self, metric: Name | None = None, require: Require = ()) -> pl.DataFrame:
         """What the report concludes, a sentence to a row."""
-        from polareval.report.findings import findings
+        from polareval.findings.collect import findings
 
         return findings(self.checked, metric, require)
 
@@ -272,7 +273,7 @@ class Evaluation:
         paper: str = "A4",
         templates: str | os.PathLike[str] | None = None,
     ) -> Path:
-        """Write the report as HTML or PDF, by the path's ending, and return the path."""
+        """Write the report as HTML, PDF, Markdown or JSON, by the path's ending, and return the path."""
         from polareval.report.document import write
 
         target = Path(path).expanduser()

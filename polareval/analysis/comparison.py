@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from polareval.analysis.constraints import Require, parse
 from polareval.analysis.grouping import By, grouping, series
 from polareval.engine.contrast import Test, paired_tests
 from polareval.engine.measure import fits, measure
 from polareval.engine.metrics import registry
 from polareval.engine.metrics.base import AnyMetric, Fit
-from polareval.engine.metrics.registry import Name, Names
+from polareval.engine.metrics.registry import Names
 from polareval.engine.reduce.pairing import paired
 from polareval.engine.reduce.view import View
 from polareval.engine.stats import intervals, significance
@@ -130,30 +129,3 @@ class _Contrasts:
         if not view.keys or view.groups.equals(self.levels):
             return values
         return np.append(values, absent)[view.numbered(self.levels)["g"].fill_null(len(values)).to_numpy()]
-
-
-def rank(table: Table, name: Name | None = None, require: Require = ()) -> pl.DataFrame:
-    metric = registry.single(name or ("f1" if table.positive is not None else "f1_macro"), table)
-    rules = parse(require, metric)
-    judged = [registry.single(rule.metric, table) for rule in rules]
-    rows = []
-    for view in grouping(table).views:
-        (found,) = measure(view, [metric], table.z)
-        faults = []
-        for rule, other in zip(rules, measure(view, judged, None), strict=True):
-            if not rule.met_by(other.value)[0]:
-                state = f"undefined ({other.remarks()[0]})" if np.isnan(other.value[0]) else f"{other.value[0]:.3f}"
-                faults.append(f"needs {rule}, but it is {state}")
-        eligible = not faults and not np.isnan(found.value[0])
-        note = "; ".join(filter(None, [*faults, found.remarks()[0]])) or None
-        rows.append((view.model.name, found.value[0], found.lower[0], found.upper[0], eligible, note))
-    numbers = dict.fromkeys(("value", "lower", "upper"), pl.Float64)
-    schema: dict[str, Any] = {"model": pl.String, **numbers, "eligible": pl.Boolean, "note": pl.String}
-    merit = pl.lit(pl.Series(metric.merit(np.array([row[1] for row in rows])), nan_to_null=True)).round_sig_figs(12)
-    place = pl.when("eligible").then(merit).rank("min", descending=True).cast(pl.Int64)
-    return (
-        pl.DataFrame(rows, schema=schema, orient="row")
-        .fill_nan(None)
-        .sort("eligible", merit, descending=True, nulls_last=True, maintain_order=True)
-        .select("model", place.alias("rank"), pl.exclude("model"))
-    )

@@ -6,13 +6,15 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from polareval.engine.metrics.base import AnyMetric
 from polareval.engine.metrics.registry import resolve
 from polareval.engine.stats.intervals import Array, Estimate
 from polareval.errors import PolarevalError
 from polareval.inputs.roles import as_list
 
-Require: TypeAlias = str | Iterable[str] | None
+Require: TypeAlias = "str | Iterable[str | Requirement] | None"
 
 _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     ">=": operator.ge,
@@ -38,8 +40,9 @@ class Requirement:
     def is_floor(self) -> bool:
         return self.operator.startswith(">")
 
-    def met_by(self, values: Array) -> Array:
+    def met_by(self, values: Array | float | None) -> Array:
         """Undefined values meet nothing. A value within rounding of the limit counts as equal to it."""
+        values = np.asarray(values, float)
         on_limit = abs(values - self.limit) <= 1e-12
         met: Array = _OPERATORS[self.operator](values, self.limit)
         return met | on_limit if "=" in self.operator else met & ~on_limit
@@ -53,6 +56,9 @@ def parse(require: Require, own: AnyMetric | None = None) -> list[Requirement]:
     """`own` is a user's metric that the texts may name."""
     found = []
     for text in as_list(require):
+        if isinstance(text, Requirement):
+            found.append(text)
+            continue
         parts = _FORM.fullmatch(str(text))
         if not parts:
             raise PolarevalError(

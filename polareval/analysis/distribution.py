@@ -45,7 +45,9 @@ def counts_at(table: Table, model: str, steps: int, more: Sequence[float] = ()) 
     even = _edges(sweep, steps, probabilities=view.model.probabilistic)
     thresholds = np.union1d(even, [threshold for threshold in more if math.isfinite(threshold)])
     tp, fp, fn, tn = cuts_at(sweep, thresholds, np.array([0, len(thresholds)])).tables.cells
-    return pl.DataFrame({"threshold": thresholds, "tn": tn, "fp": fp, "fn": fn, "tp": tp, "even": np.isin(thresholds, even)})
+    return pl.DataFrame(
+        {"threshold": thresholds, "tn": tn, "fp": fp, "fn": fn, "tp": tp, "even": np.isin(thresholds, even)}
+    )
 
 
 def round_step(span: float, steps: int) -> float:

@@ -10,12 +10,14 @@ import polars as pl
 
 from polareval.analysis.grouping import Grouping, grouping
 from polareval.engine.reduce import grid
+from polareval.engine.stats.intervals import Array
 from polareval.inputs.survey import totals
 from polareval.inputs.table import Table
 
 T = TypeVar("T")
 
-FEW_ROWS, FEW_CASES = 30, 10  # a group is small with fewer rows, or with fewer of either class
+FEW_ROWS, FEW_CASES = 30, 10
+_MANY_ROWS = 100
 POOLED = "(other)"
 _FEW_LEVELS, _MOST_LEVELS, _BANDS = 20, 100, 5
 _SCALES = (
@@ -34,6 +36,12 @@ class Levels:
 
     def named(self, codes: pl.Series) -> pl.Series:
         return pl.Series(self.names, dtype=pl.String).gather(codes)
+
+
+def is_small(rows: Array, positives: Array | float, min_rows: int = FEW_ROWS) -> Array:
+    """Whether groups are too small to set against others: by their rows, or by few rows with a scarce class."""
+    scarce = np.minimum(positives, rows - positives) < FEW_CASES
+    return np.asarray((rows < min_rows) | (scarce & (rows < _MANY_ROWS) & (min_rows >= FEW_ROWS)))
 
 
 def by_levels(table: Table, columns: list[Levels]) -> Grouping:

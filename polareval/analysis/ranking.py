@@ -11,10 +11,10 @@ from polareval.analysis import comparison, folds, judging, results, thresholds
 from polareval.analysis.constraints import Require, Requirement, parse
 from polareval.analysis.grouping import key_of
 from polareval.engine.metrics import registry
-from polareval.engine.stats import significance
 from polareval.engine.metrics.base import AnyMetric
-from polareval.engine.metrics.counts import Metric
+from polareval.engine.metrics.counts import CountMetric, Metric
 from polareval.engine.metrics.registry import Name
+from polareval.engine.stats import significance
 from polareval.inputs.table import Table
 
 Row = dict[str, Any]
@@ -51,7 +51,7 @@ class Contest:
             rule
             for rule in self.rules
             if not (found and rule.metric.needs_threshold)
-            and not rule.met_by(np.array(self.estimates[name][rule.metric.name]["value"], float))
+            and not rule.met_by(self.estimates[name][rule.metric.name]["value"])
         ]
 
 
@@ -85,7 +85,9 @@ def contest(table: Table, name: Name | None = None, require: Require = ()) -> Co
             estimates[row["model"]][metric.name] |= {end: row[end] for end in ("lower", "upper")}
 
     found = Contest(table, metric, rules, overlap, decided, searches, estimates, by_fold, pl.DataFrame())
-    merit = pl.col("value").map_batches(lambda values: pl.Series(metric.merit(values.to_numpy()), nan_to_null=True), pl.Float64)
+    merit = pl.col("value").map_batches(
+        lambda values: pl.Series(metric.merit(values.to_numpy()), nan_to_null=True), pl.Float64
+    )
     merit = merit.round_sig_figs(12)
     place = pl.when("eligible").then(merit).rank("min", descending=True).cast(pl.Int64)
     standings = pl.DataFrame([_standing(found, model.name) for model in table.models], schema=_STANDINGS)
@@ -120,7 +122,7 @@ def _standing(contest: Contest, name: str) -> Row:
     return own | {"eligible": eligible, "note": "; ".join(filter(None, [*notes, own["note"]])) or None}
 
 
-def search_metric(metric: AnyMetric, rules: Sequence[Requirement]) -> Metric:
+def search_metric(metric: AnyMetric, rules: Sequence[Requirement]) -> CountMetric:
     """What a threshold is chosen to be best at, for a contest on this metric under these rules."""
     if not metric.needs_threshold:
         return registry.counted("f1")
@@ -149,7 +151,9 @@ def _cut(
             for held, found in unseen:
                 if (other := found[model.name]["threshold"]) is not None:
                     flagged = pl.when(held).then(model.score >= other).otherwise(flagged)
-            model = replace(model, prediction=flagged, threshold=None) if unseen else replace(model, threshold=threshold)
+            model = (
+                replace(model, prediction=flagged, threshold=None) if unseen else replace(model, threshold=threshold)
+            )
         models.append(model)
     searches = {name: row | {"held_out": bool(unseen)} for name, row in best.items()}
     return replace(table, models=tuple(models)), searches

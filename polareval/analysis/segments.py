@@ -7,11 +7,12 @@ import numpy as np
 import polars as pl
 
 from polareval.analysis.grouping import Grouping, stacked
-from polareval.analysis.levels import FEW_ROWS, by_levels, levels_of
+from polareval.analysis.levels import FEW_CASES, FEW_ROWS, by_levels, is_small, levels_of
 from polareval.analysis.results import long_form
 from polareval.engine.measure import measure
 from polareval.engine.metrics import registry
 from polareval.engine.metrics.registry import Names
+from polareval.engine.reduce.tally import ROWS
 from polareval.engine.reduce.view import View
 from polareval.engine.stats import intervals
 from polareval.engine.stats.intervals import Array, Estimate, quiet
@@ -21,7 +22,6 @@ from polareval.inputs.roles import as_list
 from polareval.inputs.table import Table
 
 _FAIRNESS = ("selection_rate", "recall", "fpr", "precision")
-_FEW_CASES = 10
 _GAP_COLUMNS: dict[str, Any] = {
     **dict.fromkeys(("model", "class", "metric", "lowest", "highest"), pl.String),
     **dict.fromkeys(
@@ -69,11 +69,13 @@ def gaps(
     for view in by_levels(table, columns).views:
         parts = [levels.named(codes).fill_null("(missing)") for levels, codes in zip(columns, view.groups, strict=True)]
         groups = np.array([", ".join(names) for names in zip(*parts, strict=True)], object)
+        positives = np.nan if table.positive is None else view.tally.labelled(ROWS, table.reported)[:, 0]
+        small = is_small(view.tally.rows, positives, min_rows)
         for metric, estimate in zip(wanted, measure(view, wanted, z), strict=True):
             codes = table.reported if metric.per_class else [None]
             for i, code in enumerate(codes):
                 one = estimate.take(np.arange(i, len(estimate.value), len(codes)))
-                fit = ~np.isnan(one.value) & large_enough(view, one, min_rows)
+                fit = ~np.isnan(one.value) & large_enough(view, one, min_rows) & ~small
                 note = f"left out as small or undefined: {listing(groups[~fit])}" if not fit.all() else None
                 name = None if code is None else table.classes[code]
                 row = {
@@ -93,7 +95,7 @@ def gaps(
 def large_enough(view: View, found: Estimate, min_rows: int) -> Array:
     """Enough rows, and enough of those that the value rests on: a rate's cases, or each side of a ranking."""
     enough = view.tally.rows >= min_rows
-    return enough if found.size is None else enough & (found.size.round(6) >= min(_FEW_CASES, min_rows))
+    return enough if found.size is None else enough & (found.size.round(6) >= min(FEW_CASES, min_rows))
 
 
 @quiet

@@ -55,6 +55,9 @@ def best_threshold(
         found = found.noting(~chosen & np.isnan(nearest), f"not achievable: {_never_defined(metric, rules)}")
         if (missed := ~chosen & ~np.isnan(nearest)).any():
             found = found.noting(missed, _shortfalls(sweep, nearest, rules))
+        if any(rules.values()):
+            notes = _price_of_margin(sweep, metric, rules, best)
+            found = found.noting(chosen & (notes != ""), notes)
         extra = {}
         if held_out and table.fold and table.fold not in groups.names:
             unseen = _held_out(view, metric, rules)
@@ -194,6 +197,20 @@ def _shortfalls(sweep: Sweep, nearest: Array, rules: Rules) -> Array:
         f"not achievable: the nearest threshold is {threshold}, where {' and '.join(parts)}"
         for threshold, *parts in zip(nearest, *phrases, strict=True)
     ]
+    return np.array(texts, object)
+
+
+def _price_of_margin(sweep: Sweep, metric: CountMetric, rules: Rules, best: Array) -> Array:
+    """What it costs to keep the requirements' intervals, and not only their values, within the limits."""
+    kept, bold = _tables_at(sweep, best), _tables_at(sweep, _search(sweep, metric, dict.fromkeys(rules))[0])
+    values = zip(*(_judged(kept, rule, None) for rule in rules), strict=True)
+    budgets = [rule for rule in rules if not (rule.metric.needs_labels or rule.is_floor)]
+    pointer = f"; for a fixed budget, use {metric.name}@top={100 * budgets[0].limit:g}%" if budgets else ""
+    texts = []
+    for own, safe, risky in zip(values, metric.values(kept), metric.values(bold), strict=True):
+        margins = " and ".join(f"{rule.metric.name} is {value:.3g}" for rule, value in zip(rules, own, strict=True))
+        price = f"so that new rows meet the limit too, {margins} here; without that margin {metric.name} would be {risky:.3f}"
+        texts.append(price + pointer if abs(risky - safe) > 1e-12 else "")
     return np.array(texts, object)
 
 

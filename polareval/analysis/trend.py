@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from polareval.analysis.grouping import Grouping, key_of
+from polareval.analysis.grouping import Grouping, key_of, periods
 from polareval.analysis.results import long_form
 from polareval.engine.metrics import registry
 from polareval.engine.metrics.registry import Names
@@ -19,7 +19,7 @@ def trend(table: Table, names: Names = None) -> pl.DataFrame:
         raise PolarevalError("A trend needs a column of dates. Name it with time= (--time).")
     period = key_of(table, table.time)
     if table.every is None and table.rows.dtype(period) in (pl.Date, pl.Datetime):
-        period = period.dt.truncate(_fitting(table, period))
+        period = periods(table, period, _fitting(table, period))
     groups = Grouping(table, ["period"], [period], (("trend",),))
     return long_form(groups, registry.resolve_all(names, table), table.z)
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from polareval.analysis import judging
 from polareval.analysis.levels import FEW_ROWS, Levels, by_levels, levels_of
 from polareval.analysis.segments import large_enough, segment_columns
 from polareval.engine.measure import fits, measure, noises
@@ -31,7 +32,8 @@ _COLUMNS: dict[str, Any] = {
     "model": pl.String,
     "segment": pl.String,
     "n": pl.Int64,
-    **dict.fromkeys(("value", "rest", "difference", "p_adjusted"), pl.Float64),
+    **dict.fromkeys(("value", "rest", "difference", "p_adjusted", "lower", "upper"), pl.Float64),
+    "metric": pl.String,
 }
 
 
@@ -53,38 +55,51 @@ class _Test:
 
 
 def weak_segments(
-    table: Table, name: Name = "balanced_accuracy", min_rows: int = 30, depth: int = 2, fdr: float = 0.05
+    table: Table,
+    name: Name | None = None,
+    min_rows: int = 30,
+    depth: int = 2,
+    fdr: float = 0.05,
+    *,
+    beside: Sequence[AnyMetric] = (),
 ) -> pl.DataFrame:
+    """By default, risks are searched on ROC AUC and decisions on balanced accuracy.
+
+    Each metric `beside` gets a column with its value in the segment.
+    """
+    table = judging.without_training(table)
+    decided = judging.deciders(table) if name is None else frozenset()
+    metrics = [_searchable(name or judging.weakness_metric(table, m.name in decided), table) for m in table.models]
+    columns = [levels_of(table, column) for column in segment_columns(table)]
+    if not 0 < fdr < 1 or depth < 1:
+        raise PolarevalError("weak_segments needs an fdr between 0 and 1, and a depth of 1 or more.")
+    reasons = [metric.obstacle(model) for metric, model in zip(metrics, table.models, strict=True)]
+    if all(reasons):
+        raise PolarevalError(f"Cannot search by {metrics[0].name}: {reasons[0]}.")
+    subsets = [subset for size in range(1, depth + 1) for subset in combinations(range(len(columns)), size)]
+    rows = []
+    for model, metric, reason in zip(table.models, metrics, reasons, strict=True):
+        if reason:
+            continue
+        search = _Search(table.only(model.name), columns, metric, min_rows, fdr)
+        for segment, test, p_adjusted in search.weak(subsets):
+            own, *others = search.estimates(segment, [metric, *beside])
+            numbers = test.n, test.value, test.rest, test.value - test.rest, p_adjusted, own.lower[0], own.upper[0]
+            rows.append(
+                (model.name, _described(segment, columns), *numbers, metric.name, *(o.value[0] for o in others))
+            )
+    schema = _COLUMNS | {f"{metric.name} there": pl.Float64 for metric in beside}
+    return pl.DataFrame(rows, schema=schema, orient="row").fill_nan(None)
+
+
+def _searchable(name: Name, table: Table) -> AnyMetric:
     metric = registry.for_groups(registry.single(name, table))
     if metric.inflated_by_noise:
         raise PolarevalError(
             f'"{metric.name}" is larger in small groups by chance alone. Search by roc_auc or log_loss.'
         )
     metric.merit(np.ones(1))
-    columns = [levels_of(table, column) for column in segment_columns(table)]
-    if not 0 < fdr < 1 or depth < 1:
-        raise PolarevalError("weak_segments needs an fdr between 0 and 1, and a depth of 1 or more.")
-    reasons = [metric.on(table).obstacle(model) for model in table.models]
-    if all(reasons):
-        raise PolarevalError(f"Cannot search by {metric.name}: {reasons[0]}.")
-    rows = []
-    for model in (model for model, reason in zip(table.models, reasons, strict=True) if not reason):
-        search = _Search(table.only(model.name), columns, metric.on(table), min_rows, fdr)
-        subsets = [subset for size in range(1, depth + 1) for subset in combinations(range(len(columns)), size)]
-        tests = {segment: test for segment, test in search.tests(subsets, ()).items() if not np.isnan(test.p_value)}
-        adjusted = dict(zip(tests, benjamini_hochberg(np.array([t.p_value for t in tests.values()])), strict=True))
-        found = [segment for segment in tests if adjusted[segment] <= fdr]
-        kept: list[_Segment] = []
-        for segment in sorted(
-            found, key=lambda s: round(metric.merit(tests[s].value) - metric.merit(tests[s].rest), 12)
-        ):
-            again = search.tests([segment.columns], tuple(kept)).get(segment)
-            if again and again.p_value <= fdr * len(found) / len(tests):
-                kept.append(segment)
-                test = tests[segment]
-                numbers = test.n, test.value, test.rest, test.value - test.rest, adjusted[segment]
-                rows.append((model.name, _described(segment, columns), *numbers))
-    return pl.DataFrame(rows, schema=_COLUMNS, orient="row")
+    return metric.on(table)
 
 
 def _described(segment: _Segment, columns: Sequence[Levels]) -> str:
@@ -101,6 +116,23 @@ class _Search:
         self.columns, self.metric, self.min_rows, self.fdr = columns, metric, min_rows, fdr
         (self.view,) = by_levels(table, columns).views
         self.done: dict[tuple[Any, ...], dict[_Segment, _Test]] = {}
+
+    def weak(self, subsets: Sequence[_Subset]) -> list[tuple[_Segment, _Test, float]]:
+        """With their adjusted p-values, worst first. Each is still weak without the rows of those before it."""
+        tests = {segment: test for segment, test in self.tests(subsets, ()).items() if not np.isnan(test.p_value)}
+        adjusted = dict(zip(tests, benjamini_hochberg(np.array([t.p_value for t in tests.values()])), strict=True))
+        found, merit = [segment for segment in tests if adjusted[segment] <= self.fdr], self.metric.merit
+        kept: list[_Segment] = []
+        for segment in sorted(found, key=lambda s: round(merit(tests[s].value) - merit(tests[s].rest), 12)):
+            again = self.tests([segment.columns], tuple(kept)).get(segment)
+            if again and again.p_value <= self.fdr * len(found) / len(tests):
+                kept.append(segment)
+        return [(segment, tests[segment], adjusted[segment]) for segment in kept]
+
+    def estimates(self, segment: _Segment, metrics: Sequence[AnyMetric]) -> list[Estimate]:
+        view = self._view(segment.columns, ())
+        place = np.flatnonzero((_codes(view.groups) == segment.codes).all(axis=1))
+        return [estimate.take(place) for estimate in measure(view, metrics, view.table.z)]
 
     def tests(self, subsets: Sequence[_Subset], without: tuple[_Segment, ...]) -> dict[_Segment, _Test]:
         """Among the rows outside the segments `without`."""

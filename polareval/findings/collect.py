@@ -5,17 +5,26 @@ from collections.abc import Iterator
 import polars as pl
 
 from polareval.analysis.constraints import Require
+from polareval.analysis.grouping import grouping
+from polareval.engine.measure import measure
 from polareval.engine.metrics.registry import Name
 from polareval.findings import decisions, risks, rows, segments, stability, verdict
 from polareval.findings.study import Study
-from polareval.findings.wording import Finding, quoted
+from polareval.findings.wording import Finding, joined, quoted
 from polareval.inputs.table import Table
 
 _SEVERITIES = ("critical", "warning", "info")
 # Within one severity: what voids the verdict, then what is wrong with a model, then where, then what is right.
 _IMPORTANCE = (
     *("inverted_scores", "no_net_benefit", "no_gain", "chance_level", "possible_leakage", "training_rows"),
-    *("threshold_unreachable", "better_threshold", "requirement_uncertain", "uncertain_gain", "few_rows", "order_matters"),
+    *(
+        "threshold_unreachable",
+        "better_threshold",
+        "requirement_uncertain",
+        "uncertain_gain",
+        "few_rows",
+        "order_matters",
+    ),
     *("invalid_answers", "rows_dropped", "overfit", "sample_gap", "decline_over_time", "group_gap", "miscalibrated"),
     *("weak_segment", "weak_class", "miscalibrated_segment", "accuracy_misleads", "ruled_out", "net_benefit"),
     *("beats_baseline", "calibrated", "no_threshold", "unstable_folds", "unstable_over_time"),
@@ -31,7 +40,12 @@ def findings(table: Table, metric: Name | None = None, require: Require = ()) ->
 def found_in(study: Study) -> list[Finding]:
     """The verdict, then the rest by severity. Within one severity, those on the leader and the table come first."""
     first = verdict.verdict(study)
-    found = [*verdict.requirements(study), *verdict.order_matters(study), *rows.found_in(study), *stability.found_in(study)]
+    found = [
+        *verdict.requirements(study),
+        *verdict.order_matters(study),
+        *rows.found_in(study),
+        *stability.found_in(study),
+    ]
     for name in study.names:
         found += [*risks.found_in(study, name), *decisions.found_in(study, name)]
     for name in study.contenders:
@@ -46,11 +60,18 @@ def found_in(study: Study) -> list[Finding]:
 
 
 def _caveats(study: Study) -> Iterator[Finding]:
-    auc = study.overall[study.leader].get(f"roc_auc{study.suffix}")
-    if study.table.approximate and auc:
-        evidence = (
-            f"Scores were tallied on a grid. For the ROC AUC of {quoted(study.leader)}: {auc['note']}. "
-            "Counts at the threshold in use, Brier score and log loss are exact."
+    if study.table.approximate and (auc := study.possible(f"roc_auc{study.suffix}")):
+        (view,) = grouping(study.table.only(study.leader)).views
+        error = measure(view, auc, study.table.z)[0].error
+        bound = (
+            None
+            if error is None
+            else f"The ROC AUC of {quoted(study.leader)} is within {1.05 * error[0]:.2g} of the exact value."
+        )
+        evidence = joined(
+            "Scores were tallied on a grid.",
+            bound,
+            "Counts at the threshold in use, Brier score and log loss are exact.",
         )
         yield Finding("approximate", "info", None, "Curves and ranking metrics are approximate.", evidence, "methods")
     if study.table.confidence is None:

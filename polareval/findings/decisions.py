@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from polareval.analysis.judging import stated_costs
-from polareval.engine.metrics.counts import Metric
+from polareval.engine.metrics.counts import CountMetric, Metric
 from polareval.engine.metrics.registry import direction
 from polareval.findings.formats import cutoff, number, percent, share
 from polareval.findings.study import Study
@@ -114,8 +114,14 @@ def _benefit(study: Study, name: str, costs: float) -> Iterator[Finding]:
         rival, worth = "no one", "positives caught"
     gain = study.estimates([name], [saved])[name]["gain"]
     lower, upper = (gain["value"] if gain[end] is None else gain[end] for end in ("lower", "upper"))
-    trade = f"a miss is as bad as {costs:,.3g} false alarms" if costs > 1 else f"a false alarm is as bad as {1 / costs:,.3g} misses"
-    evidence = f"That threshold says that {trade}. At that price, its net gain in {worth} per 100 rows is {estimated(gain)}."
+    trade = (
+        f"a miss is as bad as {costs:,.3g} false alarms"
+        if costs > 1
+        else f"a false alarm is as bad as {1 / costs:,.3g} misses"
+    )
+    evidence = (
+        f"That threshold says that {trade}. At that price, its net gain in {worth} per 100 rows is {estimated(gain)}."
+    )
     subject = f"At {cutoff(study.table.find(name).threshold)}, {quoted(name)}"
     if lower > 0:
         claim = f"{subject} beats flagging {rival}, and flagging {'no one' if everyone else 'everyone'}."
@@ -127,10 +133,10 @@ def _benefit(study: Study, name: str, costs: float) -> Iterator[Finding]:
     yield Finding("no_net_benefit", severity, name, f"{subject} {verb} flagging {rival}.", evidence, "benefit")
 
 
-def _threshold(study: Study, name: str, goal: Metric) -> Iterator[Finding]:
+def _threshold(study: Study, name: str, goal: CountMetric) -> Iterator[Finding]:
     """Advice on the user's own metric or requirement. A threshold that they chose is not set against any other."""
     best, model, rules = study.best[name], study.table.find(name), all_of(study.count_rules)
-    failing = any(not rule.met_by(_number(study.overall[name][rule.metric.name])) for rule in study.count_rules)
+    failing = any(not rule.met_by(study.overall[name][rule.metric.name]["value"]) for rule in study.count_rules)
     if best["threshold"] is None:
         if failing:
             claim = f"No threshold lets {quoted(name)} meet {rules}{' with confidence' if study.table.z else ''}."
@@ -149,11 +155,7 @@ def _threshold(study: Study, name: str, goal: Metric) -> Iterator[Finding]:
         yield Finding("better_threshold", "warning", name, claim, _effect(study, name, goal), "thresholds")
 
 
-def _number(row: dict[str, float | None]) -> float:
-    return float("nan") if row["value"] is None else row["value"]
-
-
-def _effect(study: Study, name: str, goal: Metric) -> str:
+def _effect(study: Study, name: str, goal: CountMetric) -> str:
     """What moving to the best threshold does, and how far that can be trusted."""
     best, changes = study.best[name], []
     for key, title in {goal.name: spoken(goal), "recall": "recall", "precision": "precision"}.items():
@@ -165,7 +167,7 @@ def _effect(study: Study, name: str, goal: Metric) -> str:
     return f"Cutting at {cutoff(best['threshold'])} takes {', '.join(changes[:-1])} and {changes[-1]}. {tried}"
 
 
-def _improves(study: Study, name: str, goal: Metric) -> bool:
+def _improves(study: Study, name: str, goal: CountMetric) -> bool:
     """Whether the best value, held out where it can be, clears the present interval by enough to matter."""
     best, now, sign = study.best[name], study.at_threshold["present"][name][goal.name], direction(goal)
     edge = now["upper" if sign > 0 else "lower"]

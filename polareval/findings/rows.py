@@ -45,7 +45,9 @@ def _training_rows(study: Study) -> Iterator[Finding]:
             yield Finding("training_rows", "info", None, claim, evidence, "data")
         else:
             claim = f"Rows where {where} are pooled with the rest."
-            evidence = "If a model was trained on them, its figures are too good: name the column with sample= (--sample)."
+            evidence = (
+                "If a model was trained on them, its figures are too good: name the column with sample= (--sample)."
+            )
             yield Finding("training_rows", "warning", None, claim, evidence, "data")
 
 

@@ -31,12 +31,22 @@ def found_in(study: Study, name: str) -> Iterator[Finding]:
 def _weak_segments(study: Study, name: str) -> Iterator[Finding]:
     rows = [row for row in study.weak if row["model"] == name and abs(row["difference"]) >= SHORTFALL]
     for row in [row for row in rows if row["p_adjusted"] < 2 * study.blame][:_MOST_SEGMENTS]:
-        evidence = (
+        evidence = _errors(study, row) + (
             f"On those {count(row['n'])} rows its {spoken(study.steady_metric)} is {estimated(row)}, "
             f"against {number(row['rest'])} on the rest ({chance(row['p_adjusted'])})."
         )
         claim = f"{quoted(name)} is weak where {printable(row['segment'])}."
         yield Finding("weak_segment", "warning", name, claim, evidence, "segments")
+
+
+def _errors(study: Study, row: Row) -> str:
+    """In plain words, the kind of error that rises most in a weak segment."""
+    if row.get("recall there") is None or row["fpr there"] is None:
+        return ""
+    recall, fpr = (study.overall[row["model"]][key]["value"] for key in ("recall", "fpr"))
+    if recall - row["recall there"] >= row["fpr there"] - fpr:
+        return f"There it misses {share(1 - row['recall there'])} of the rows {study.event}, against {share(1 - recall)} overall. "
+    return f"There it flags {share(row['fpr there'])} of the rows that it should not, against {share(fpr)} overall. "
 
 
 def _gaps(study: Study, name: str) -> Iterator[Finding]:
@@ -120,7 +130,9 @@ def _weak_class(study: Study, name: str) -> Iterator[Finding]:
     low = [row for row in recalls if row["value"] <= mean - CLASS_SHORTFALL]
     low = [row for row in low if study.chance(row, mean, len(recalls)) < study.alpha]
     if worst := min(low, key=lambda row: row["upper"], default=None):
-        cells = study.confusion.filter(pl.col("predicted").ne_missing(worst["class"]), model=name, actual=worst["class"])
+        cells = study.confusion.filter(
+            pl.col("predicted").ne_missing(worst["class"]), model=name, actual=worst["class"]
+        )
         taken = cells.sort("count", descending=True, maintain_order=True).row(0, named=True)
         fate = "gets no answer" if taken["predicted"] is None else f"is taken for {quoted(taken['predicted'])}"
         evidence = (

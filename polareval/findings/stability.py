@@ -7,8 +7,8 @@ import polars as pl
 
 from polareval.analysis.levels import FEW_ROWS
 from polareval.analysis.segments import gap_among
-from polareval.engine.stats.intervals import Estimate
 from polareval.engine.metrics.registry import direction
+from polareval.engine.stats.intervals import Estimate
 from polareval.engine.stats.significance import student
 from polareval.findings.formats import number, printable
 from polareval.findings.study import Study, unit
@@ -24,14 +24,20 @@ _OUTLIER = 5  # robust standard deviations between periods; real days have heavy
 def found_in(study: Study) -> Iterator[Finding]:
     name, folds, periods = study.leader, _fit(study, study.folds), _fit(study, study.trend)
     if swing := _swing(study, folds, "in fold"):
-        yield Finding("unstable_folds", "warning", name, f"{quoted(name)} is unstable across the folds.", swing, "folds")
+        yield Finding(
+            "unstable_folds", "warning", name, f"{quoted(name)} is unstable across the folds.", swing, "folds"
+        )
     if study.samples is not None:
         for model in study.shown:
             yield from _overfit(study, study.samples, model)
-        if swing := _swing(study, _fit(study, study.samples.filter(~pl.col("training"))), "on the sample"):
-            yield Finding("sample_gap", "warning", name, f"{quoted(name)} does not hold up in every sample.", swing, "samples")
+        if swing := _swing(study, _fit(study, study.samples.filter(~pl.col("is_training"))), "on the sample"):
+            yield Finding(
+                "sample_gap", "warning", name, f"{quoted(name)} does not hold up in every sample.", swing, "samples"
+            )
     if decline := _decline(study, periods):
-        yield Finding("decline_over_time", "warning", name, f"{quoted(name)} has got worse over time.", decline, "trend")
+        yield Finding(
+            "decline_over_time", "warning", name, f"{quoted(name)} has got worse over time.", decline, "trend"
+        )
     if swing := _swing(study, periods, "in the period of"):
         severity: Severity = "warning" if _stands_out(study, periods) and not decline else "info"
         yield Finding("unstable_over_time", severity, name, f"{quoted(name)} is not steady over time.", swing, "trend")
@@ -40,10 +46,16 @@ def found_in(study: Study) -> Iterator[Finding]:
 def _overfit(study: Study, samples: pl.DataFrame, name: str) -> Iterator[Finding]:
     metric = study.steady_metric
     rows = samples.filter(model=name, metric=metric.name).drop_nulls("value").to_dicts()
-    changes = [{"value": r["change"], "lower": r["change_lower"], "upper": r["change_upper"]} for r in rows if not r["training"]]
+    changes = [
+        {"value": r["change"], "lower": r["change_lower"], "upper": r["change_upper"]}
+        for r in rows
+        if not r["is_training"]
+    ]
     # If even one sample holds up, the others have changed; the model has not just learnt its training rows.
     if changes and all(
-        change["value"] is not None and -direction(metric) * change["value"] >= OVERFIT and study.chance(change, 0) < study.blame
+        change["value"] is not None
+        and -direction(metric) * change["value"] >= OVERFIT
+        and study.chance(change, 0) < study.blame
         for change in changes
     ):
         each = ", ".join(f"{number(row['value'])} on {quoted(row['group'])}" for row in rows[:5])
@@ -66,7 +78,10 @@ def _swing(study: Study, groups: pl.DataFrame, where: str) -> str | None:
         return None
     estimates = Estimate(groups["value"].to_numpy(), groups["lower"].to_numpy(), groups["upper"].to_numpy())
     gap = gap_among(estimates, np.array([printable(group) for group in groups["group"]]), study.table.z, True)
-    if gap["difference"] < SWING * unit(study.steady_metric, gap["highest_value"]) or not gap["p_adjusted"] < study.blame:
+    if (
+        gap["difference"] < SWING * unit(study.steady_metric, gap["highest_value"])
+        or not gap["p_adjusted"] < study.blame
+    ):
         return None
     return (
         f"Its {spoken(study.steady_metric)} is {number(gap['lowest_value'])} {where} {gap['lowest']} and "
@@ -79,7 +94,9 @@ def _stands_out(study: Study, periods: pl.DataFrame) -> bool:
     """Whether the worst period is beyond the ordinary movement between periods, where that can be known."""
     merit = periods["value"].to_numpy() * direction(study.steady_metric)
     middle = np.median(merit)
-    return len(merit) < _FEW_PERIODS or bool(middle - merit.min() > _OUTLIER * 1.4826 * np.median(np.abs(merit - middle)))
+    return len(merit) < _FEW_PERIODS or bool(
+        middle - merit.min() > _OUTLIER * 1.4826 * np.median(np.abs(merit - middle))
+    )
 
 
 def _decline(study: Study, periods: pl.DataFrame) -> str | None:

@@ -13,7 +13,7 @@ from polareval.analysis.constraints import Require, Requirement, parse
 from polareval.analysis.levels import natural
 from polareval.engine.metrics import registry
 from polareval.engine.metrics.base import AnyMetric
-from polareval.engine.metrics.counts import Metric
+from polareval.engine.metrics.counts import CountMetric
 from polareval.engine.metrics.registry import Name
 from polareval.errors import NeedsRows
 from polareval.findings.formats import printable
@@ -124,7 +124,9 @@ class Study:
     @cached_property
     def score_metrics(self) -> list[AnyMetric]:
         last = "ks" if not self.suffix else "top5_accuracy" if len(self.table.classes) > 10 else "roc_auc_ovo"
-        return self.possible(f"roc_auc{self.suffix}", f"average_precision{self.suffix}", last, "brier", "log_loss", "ece")
+        return self.possible(
+            f"roc_auc{self.suffix}", f"average_precision{self.suffix}", last, "brier", "log_loss", "ece"
+        )
 
     @cached_property
     def risk_metrics(self) -> list[AnyMetric]:
@@ -135,7 +137,13 @@ class Study:
     def metrics(self) -> list[AnyMetric]:
         """Every metric that is given for the whole table."""
         others = ["baseline_accuracy", *([] if self.suffix else ["prevalence", "selection_rate", "fpr"])]
-        found = [*self.decision_metrics, *self.score_metrics, *self.risk_metrics, *self.order_metrics, *self.possible(*others)]
+        found = [
+            *self.decision_metrics,
+            *self.score_metrics,
+            *self.risk_metrics,
+            *self.order_metrics,
+            *self.possible(*others),
+        ]
         return unique([*found, *(rule.metric for rule in self.contest.rules), self.metric])
 
     @cached_property
@@ -193,7 +201,11 @@ class Study:
     def bins(self, name: str) -> pl.DataFrame:
         """A model's calibration in tenths of the probability scale, with all the classes together."""
         size, found = pl.col("n"), calibration.calibration(self.table.only(name))
-        return found.group_by("model", "bin").agg((pl.col("mean_score", "observed") * size).sum() / size.sum(), size.sum()).sort("bin")
+        return (
+            found.group_by("model", "bin")
+            .agg((pl.col("mean_score", "observed") * size).sum() / size.sum(), size.sum())
+            .sort("bin")
+        )
 
     @property
     def count_rules(self) -> list[Requirement]:
@@ -201,7 +213,7 @@ class Study:
         return [rule for rule in self.contest.rules if rule.metric.needs_threshold]
 
     @cached_property
-    def goal(self) -> Metric | None:
+    def goal(self) -> CountMetric | None:
         """What the user wants of a threshold, if they have said."""
         wanted = self.count_rules or (self.named and self.named.needs_threshold and not self.named.extreme_wins)
         return ranking.search_metric(self.metric, self.count_rules) if wanted else None
@@ -278,7 +290,7 @@ class Study:
             return None
         risks = self.risk_metrics[:2] if not self.decides(self.leader) else []
         found = samples.samples(self.table.only(*self.shown), unique([self.steady_metric, self.group_metric, *risks]))
-        return found.rename({found.columns[1]: "group"}).sort("training", descending=True, maintain_order=True)
+        return found.rename({found.columns[1]: "group"})
 
     @cached_property
     def order_metrics(self) -> list[AnyMetric]:
@@ -304,15 +316,16 @@ class Study:
     def weak(self) -> list[Row]:
         """The contenders' weak segments, each model's worst first."""
         names = [name for name in self.contenders if self.decides(name) == self.decides(self.leader)]
-        if not self.table.segments or self.steady_metric.obstacle(self.table.find(self.leader)):
+        if not self.table.segments or self.steady_metric.on(self.table).obstacle(self.table.find(self.leader)):
             return []
         log.info("Searching the segments")
-        return weakness.weak_segments(self.table.only(*names), self.steady_metric).to_dicts()
+        rates = self.possible("recall", "fpr") if self.decides(self.leader) and not self.suffix else []
+        return weakness.weak_segments(self.table.only(*names), self.steady_metric, beside=rates).to_dicts()
 
     def possible(self, *names: str) -> list[AnyMetric]:
         """The metrics that at least one model can have."""
         metrics = [registry.over_labelled(registry.resolve(name)) for name in names]
-        return [metric for metric in metrics if not all(map(metric.obstacle, self.table.models))]
+        return [metric for metric in metrics if not all(map(metric.on(self.table).obstacle, self.table.models))]
 
     def chance(self, row: Row, null: float, tests: int = 1) -> float:
         """The p-value that an estimate's interval implies against a value, among so many tests; 1 with no interval."""

@@ -7,7 +7,18 @@ from polareval.analysis.ranking import BREAK_EVEN, search_metric
 from polareval.findings import risks
 from polareval.findings.formats import count, cutoff, number, share, span
 from polareval.findings.study import Study
-from polareval.findings.wording import Finding, Severity, all_of, chance, estimated, joined, listed, quoted, sentence, spoken
+from polareval.findings.wording import (
+    Finding,
+    Severity,
+    all_of,
+    chance,
+    estimated,
+    joined,
+    listed,
+    quoted,
+    sentence,
+    spoken,
+)
 
 _SEVERITY: dict[str, Severity] = {
     "requirements_unmet": "critical",
@@ -60,7 +71,9 @@ def order_matters(study: Study) -> Iterator[Finding]:
         if (gap["difference"] or 0) > 0 and (gap["p_value"] or 0) < study.alpha:
             claim = f"If the classes are a scale, {quoted(best)} is the better model."
             values = " against ".join(number(study.overall[name][kappa.name]["value"]) for name in (best, study.leader))
-            evidence = f"Its mistakes are nearer misses than those of {quoted(study.leader)}: {spoken(kappa)} is {values}."
+            evidence = (
+                f"Its mistakes are nearer misses than those of {quoted(study.leader)}: {spoken(kappa)} is {values}."
+            )
             yield Finding("order_matters", "warning", study.leader, claim, evidence, "order")
 
 
@@ -152,7 +165,9 @@ def _terms(study: Study) -> str:
         where = "where it flags as many rows as are positive" if even else "at its own best threshold"
         held_out = ", and tried on held-out folds" if search["held_out"] else ""
         subject = "Each model is" if contest.searches.keys() - {study.leader} else "It is"
-        texts.append(f"{subject} cut {where}{held_out}; for {quoted(study.leader)} that is {cutoff(search['threshold'])}.")
+        texts.append(
+            f"{subject} cut {where}{held_out}; for {quoted(study.leader)} that is {cutoff(search['threshold'])}."
+        )
     return joined(*texts)
 
 
@@ -162,7 +177,11 @@ def _in_plain_words(study: Study) -> str:
     value = {key: row["value"] for key, row in rows.items()}
     if study.table.multilabel and not study.decides(study.leader):
         auc = value.get("roc_auc_macro")
-        return "" if auc is None else f"For the average tag, {name} scores a row that has it above one that does not {share(auc)} of the time; a coin would 50%."
+        return (
+            ""
+            if auc is None
+            else f"For the average tag, {name} scores a row that has it above one that does not {share(auc)} of the time; a coin would 50%."
+        )
     if study.table.multilabel:
         return f"{name} gets every tag right in {share(value['accuracy'])} of the rows."
     if study.suffix:

@@ -89,7 +89,9 @@ class Table(Block):
     @property
     def scale(self) -> Scale:
         rows = [row for row in self.rows if not row.muted] or self.rows
-        cells = [row.cells[column.key] for column in self.columns for row in rows if column.plot and column.key in row.cells]
+        cells = [
+            row.cells[column.key] for column in self.columns for row in rows if column.plot and column.key in row.cells
+        ]
         values = [value for cell in cells for value in (cell.value, cell.lower, cell.upper, *cell.parts)]
         return Scale.around(value for value in [self.guide, *values] if not isinstance(value, str))
 

@@ -109,7 +109,9 @@ def intervals(frame: pl.DataFrame, pens: Mapping[str, Pen], title: str) -> alt.L
     """A dot at `value` and a bar from `lower` to `upper` for each `group` and `series`, in order."""
     groups = alt.Y("group:N", sort=None, title=None, axis=alt.Axis(labelLimit=_WHOLE_LABELS))
     rows = alt.Chart().encode(groups, alt.YOffset("series:N", sort=None))
-    bars = rows.mark_rule(strokeWidth=2).encode(alt.X("lower", **axis(title)), alt.X2("upper"), _colour(pens, listed=False))
+    bars = rows.mark_rule(strokeWidth=2).encode(
+        alt.X("lower", **axis(title)), alt.X2("upper"), _colour(pens, listed=False)
+    )
     dots = rows.mark_circle(size=50, opacity=1, tooltip=True).encode(alt.X("value", **axis(title)), _colour(pens))
     return _layered(frame, [bars, dots], {"width": 420, "height": frame["group"].n_unique() * 12 + len(frame) * 10})
 
@@ -140,7 +142,9 @@ def panels(charts: Mapping[str, alt.LayerChart]) -> alt.LayerChart | alt.ConcatC
 
 def _colour(pens: Mapping[str, Pen], *, listed: bool = True) -> alt.Color:
     scale = alt.Scale(domain=[label(name) for name in pens], range=[pen.colour for pen in pens.values()])
-    return alt.Color("series:N", title=None, scale=scale, legend=alt.Legend(labelLimit=_WHOLE_LABELS) if listed else None)
+    return alt.Color(
+        "series:N", title=None, scale=scale, legend=alt.Legend(labelLimit=_WHOLE_LABELS) if listed else None
+    )
 
 
 def _guide(position: Mapping[str, float]) -> alt.Chart:

@@ -62,7 +62,9 @@ def write(
     write_whole({path: edition.content(render.FORMATS[path.suffix.lower()]) for path in paths})
 
 
-def text(table: Table, form: str, *, title: str | None = None, metric: Name | None = None, require: Require = ()) -> str:
+def text(
+    table: Table, form: str, *, title: str | None = None, metric: Name | None = None, require: Require = ()
+) -> str:
     """The report as "markdown", "json" or "html"."""
     return render.Edition(title or _title(table), context(table, metric, require)).content(form).decode()
 

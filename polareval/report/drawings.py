@@ -63,7 +63,9 @@ class Drawings:
         if not self.table.binary:
             return self.binned(calibration.calibration(self.table, bins).filter(pl.col("class") == of))
         curve = calibration.calibration_curve(self.table).select(*self._band, series="model", x="score", y="observed")
-        dots = calibration.calibration(self.table, bins, "quantile").select(series="model", x="mean_score", y="observed")
+        dots = calibration.calibration(self.table, bins, "quantile").select(
+            series="model", x="mean_score", y="observed"
+        )
         shares = pl.concat([part[side] for part in (curve, dots) for side in "xy"]).drop_nulls().to_numpy()
         scores, top = dots["x"].to_numpy(), max(float(shares.max()), 1e-9)
         if 0 < np.median(scores) < _SMALL_RISK and top > 10 * scores.min():
@@ -97,7 +99,9 @@ class Drawings:
     def decision_curve(self) -> alt.LayerChart:
         everyone = self.benefits.filter(model=self.table.models[0].name)
         models = self.benefits.select(*self._band, series="model", x="threshold", y="net_benefit")
-        frame = pl.concat([models, everyone.select(series=pl.lit("Flag everyone"), x="threshold", y="treat_all")], how="diagonal")
+        frame = pl.concat(
+            [models, everyone.select(series=pl.lit("Flag everyone"), x="threshold", y="treat_all")], how="diagonal"
+        )
         top = 1.1 * max(float(frame["y"].drop_nulls().to_numpy().max()), 1e-6)
         x, y = axis("Threshold", [0, everyone["threshold"][-1]], percent=True), axis("Net benefit", [-top / 4, top])
         guides = [{"x": at} for at in set(map(self._threshold, self.pens)) if at is not None and 0 < at < 1]
@@ -142,7 +146,9 @@ class Drawings:
         found = shares_of(results.confusion(self.table.only(name), zeros=False))
         found = found.with_columns(pl.col("predicted").fill_null(NO_ANSWER))
         actual, predicted = sides_of(self.table, found)
-        cells = pl.DataFrame({"actual": actual}).join(pl.DataFrame({"predicted": predicted}), how="cross", maintain_order="left_right")
+        cells = pl.DataFrame({"actual": actual}).join(
+            pl.DataFrame({"predicted": predicted}), how="cross", maintain_order="left_right"
+        )
         cells = cells.join(found, ["actual", "predicted"], "left", maintain_order="left").drop("model").fill_null(0)
         return charts.matrix(cells.with_columns(text=pl.Series([count(size) for size in cells["count"]])))
 

@@ -33,7 +33,15 @@ TEMPLATES = next(folder for folder in (_PACKAGE / "templates", _PACKAGE.parent /
 PAPERS = {"a4": "A4", "letter": "Letter"}
 FORMATS = {".html": "html", ".htm": "html", ".pdf": "pdf", ".md": "markdown", ".json": "json"}
 COMMENT_LIMIT = 65_536  # characters in a comment on GitHub
-_FILTERS = (formats.number, formats.signed, formats.count, formats.percent, formats.cutoff, formats.p_value, formats.span)
+_FILTERS = (
+    formats.number,
+    formats.signed,
+    formats.count,
+    formats.percent,
+    formats.cutoff,
+    formats.p_value,
+    formats.span,
+)
 _RIGHT_TO_LEFT = re.compile("[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc]")
 
 

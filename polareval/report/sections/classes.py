@@ -44,7 +44,9 @@ def _matrix(study: Study, name: str) -> Matrix:
     if len(predicted) > len(actual) + 2:
         found = found.with_columns(pl.col("predicted").replace(predicted[len(actual) :], _OTHER_ANSWERS))
         predicted = [*actual, _OTHER_ANSWERS]
-    cells = {(row, column): size for row, column, size in found.group_by("actual", "predicted").agg(pl.sum("count")).rows()}
+    cells = {
+        (row, column): size for row, column, size in found.group_by("actual", "predicted").agg(pl.sum("count")).rows()
+    }
     counts = [[cells.get((row, column), 0) for column in predicted] for row in actual]
     return Matrix(name, study.table.find(name).threshold, actual, predicted, counts)
 
@@ -52,9 +54,15 @@ def _matrix(study: Study, name: str) -> Matrix:
 def _mistakes(study: Study, names: list[str]) -> Table:
     wrong = study.confusion.filter(pl.col("actual") != pl.col("predicted"))
     rows = [
-        Row({"actual": Cell(row["actual"]), **{key: Cell(row[key]) for key in ("predicted", "count", "share")}}, model=name)
+        Row(
+            {"actual": Cell(row["actual"]), **{key: Cell(row[key]) for key in ("predicted", "count", "share")}},
+            model=name,
+        )
         for name in names
-        for row in wrong.filter(model=name).sort("count", descending=True, maintain_order=True).head(12 // len(names)).to_dicts()
+        for row in wrong.filter(model=name)
+        .sort("count", descending=True, maintain_order=True)
+        .head(12 // len(names))
+        .to_dicts()
     ]
     columns = [Column("actual", "Actual", "text"), Column("predicted", "Predicted", "text")]
     columns += [Column("count", "Count", "count"), Column("share", "Share of the actual class", "percent")]
@@ -81,7 +89,9 @@ def _class_by_class(study: Study, names: list[str], noun: str) -> Table:
     some = f"These are the hardest {len(hardest)} of {len(labels):,}." if len(hardest) < len(labels) else None
     return Table(
         title=f"{noun} by {noun.lower()}",
-        intro=joined(f"Each {noun.lower()} by itself, {order}.", some, None if names[1:] else f"The model is {quoted(names[0])}."),
+        intro=joined(
+            f"Each {noun.lower()} by itself, {order}.", some, None if names[1:] else f"The model is {quoted(names[0])}."
+        ),
         heading=noun,
         columns=[Column("rows", "Rows", "count"), *map(Column.of, metrics)],
         rows=rows,
@@ -100,7 +110,12 @@ def _classic(study: Study, names: list[str]) -> Table:
     kinds = ("macro", "weighted")
     means = study.estimates(names, study.possible(*(f"{rate}_{kind}" for rate in _RATES for kind in kinds)))
     rows += [
-        Row({rate: Cell(means[name][f"{rate}_{kind}"]["value"]) for rate in _RATES}, f"{kind.capitalize()} average", name, muted=True)
+        Row(
+            {rate: Cell(means[name][f"{rate}_{kind}"]["value"]) for rate in _RATES},
+            f"{kind.capitalize()} average",
+            name,
+            muted=True,
+        )
         for kind in kinds
         for name in names
     ]

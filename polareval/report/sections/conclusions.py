@@ -42,7 +42,9 @@ def conclusions(study: Study, findings: Sequence[Finding]) -> Conclusions:
     urgent = [
         item
         for item in items.values()
-        if item.finding.model in (None, *study.contenders) or item.finding.severity == "critical" or item.finding.code == "ruled_out"
+        if item.finding.model in (None, *study.contenders)
+        or item.finding.severity == "critical"
+        or item.finding.code == "ruled_out"
     ]
     first = urgent[:MOST_FINDINGS]
     further = [item for item in items.values() if item not in first]

@@ -64,12 +64,20 @@ def _ranking(study: Study) -> Table:
     if contest.searches:
         columns.append(Column("threshold", "Threshold", "cutoff"))
     columns += [Column.of(rule.metric, remark=f"needs {rule.operator} {rule.limit:g}") for rule in rules]
-    better = "nearer " + f"{metric.ideal:g}" if metric.ideal is not None else "higher" if metric.higher_is_better else "lower"
+    better = (
+        "nearer " + f"{metric.ideal:g}"
+        if metric.ideal is not None
+        else "higher"
+        if metric.higher_is_better
+        else "lower"
+    )
     intro = f"{'Ranked' if study.names[1:] else 'Judged'} by {spoken(metric)}, where {better} is better. {metric.definition}"
     notes = []
     if study.margins:
         columns += [Column("margin", "Against the leader", "signed"), Column("p", "Adjusted p", "p_value")]
-        intro += " A gap to the leader may be noise where p is large; that test is sharper than the overlap of the bars."
+        intro += (
+            " A gap to the leader may be noise where p is large; that test is sharper than the overlap of the bars."
+        )
         notes = [f"Test: {method}." for method in dict.fromkeys(row["method"] for row in study.margins.values())]
     if contest.overlap == "shared":
         notes.append("Here the models are on the rows that all of them have. In other tables each has all its own.")
@@ -107,4 +115,6 @@ def metric_table(
     if baseline:
         rows.append(Row({key: Cell(value) for key, value in baseline[1].items()}, baseline[0], muted=True))
     notes = [sentence(f"{', '.join(titles)} of {listed(about)}: {note}") for note, (titles, about) in remarks.items()]
-    return Table(title=title, intro=intro, columns=[Column.of(metric) for metric in metrics], rows=rows, notes=notes[:8])
+    return Table(
+        title=title, intro=intro, columns=[Column.of(metric) for metric in metrics], rows=rows, notes=notes[:8]
+    )

@@ -13,7 +13,9 @@ from polareval.report.figures import Figure
 from polareval.report.sections.models import metric_table
 
 _MOST_CLASSES = 6
-_ROC = "What catching more positives costs in false alarms. Nearer the top left is better; the dashed diagonal is chance."
+_ROC = (
+    "What catching more positives costs in false alarms. Nearer the top left is better; the dashed diagonal is chance."
+)
 _PR = (
     "How pure the flagged rows stay as more positives are caught. Higher is better; the dashed line is "
     "the prevalence, which is chance."
@@ -96,8 +98,12 @@ def benefit(study: Study, drawings: Drawings) -> Section | None:
     thresholds = list(found[names[0]])
     step = round_step(thresholds[-1], 6)
     thresholds = [at for at in thresholds if abs(at / step - round(at / step)) < 1e-6]
-    rows = [Row({cutoff(at): Cell.of(found[name][at], "net_benefit") for at in thresholds}, model=name) for name in names]
-    rows.append(Row({cutoff(at): Cell(found[names[0]][at]["treat_all"]) for at in thresholds}, "Flag everyone", muted=True))
+    rows = [
+        Row({cutoff(at): Cell.of(found[name][at], "net_benefit") for at in thresholds}, model=name) for name in names
+    ]
+    rows.append(
+        Row({cutoff(at): Cell(found[names[0]][at]["treat_all"]) for at in thresholds}, "Flag everyone", muted=True)
+    )
     intro = (
         "Whether acting on the risks beats having no model. A threshold states your costs: at 10%, one miss is as bad "
         "as nine false alarms. Net benefit counts the positives caught per row, less the false alarms at that price. "

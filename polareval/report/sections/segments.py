@@ -3,7 +3,7 @@
 import polars as pl
 
 from polareval.analysis import segments as analysis
-from polareval.analysis.levels import FEW_CASES, FEW_ROWS, POOLED
+from polareval.analysis.levels import FEW_ROWS, POOLED, is_small
 from polareval.engine.metrics.base import AnyMetric
 from polareval.findings.formats import printable
 from polareval.findings.study import Study, unique
@@ -34,10 +34,13 @@ def segments(study: Study) -> Section | None:
 
 def worst_first(table: inputs.Table, levels: pl.DataFrame, metric: AnyMetric) -> pl.DataFrame:
     """A result of `segments`, in the order of the first model's values. Levels that are `small` come last."""
-    cases = pl.min_horizontal("positives", pl.col("n") - pl.col("positives"))
-    small = (pl.col("n") < FEW_ROWS) | (cases < FEW_CASES).fill_null(False) | pl.col("value").is_null()
     found = levels.filter(metric=metric.name, model=levels["model"][0])
-    merit = metric.merit(found["value"].to_numpy()) if metric.higher_is_better is not None or metric.ideal is not None else found["value"]
+    merit = (
+        metric.merit(found["value"].to_numpy())
+        if metric.higher_is_better is not None or metric.ideal is not None
+        else found["value"]
+    )
+    small = pl.Series(is_small(found["n"].to_numpy(), found["positives"].to_numpy())) | found["value"].is_null()
     order = found.select("segment", "level", small=small, merit=pl.Series(merit))
     order = order.sort(pl.col("segment").cast(pl.Enum(table.segments)), "small", "merit", maintain_order=True)
     return order.join(levels, ["segment", "level"], nulls_equal=True, maintain_order="left_right")
@@ -45,7 +48,9 @@ def worst_first(table: inputs.Table, levels: pl.DataFrame, metric: AnyMetric) ->
 
 def _telling(study: Study, levels: pl.DataFrame) -> list[str]:
     """The columns to list: all of them, or those whose levels differ most."""
-    spread = levels.filter(~pl.col("small")).group_by("segment").agg(spread=pl.col("merit").max() - pl.col("merit").min())
+    spread = (
+        levels.filter(~pl.col("small")).group_by("segment").agg(spread=pl.col("merit").max() - pl.col("merit").min())
+    )
     widths = dict(spread.iter_rows())
     kept = sorted(study.table.segments, key=lambda column: -widths.get(column, 0))[:_MOST_COLUMNS]
     return [column for column in study.table.segments if column in kept]
@@ -58,7 +63,8 @@ def _weak(study: Study) -> Block:
         return Block(intro=f"{intro} None does worse beyond noise for {listed(study.contenders)}.")
     rows = [
         Row(
-            {study.steady_metric.name: Cell.of(row)} | {key: Cell(row[key]) for key in ("n", "rest", "difference", "p_adjusted")},
+            {study.steady_metric.name: Cell.of(row)}
+            | {key: Cell(row[key]) for key in ("n", "rest", "difference", "p_adjusted")},
             row["segment"],
             name,
         )
@@ -90,7 +96,9 @@ def _levels(study: Study, levels: pl.DataFrame, most: int, *, explained: bool) -
             first = found[metric.name]
             cells = {key: Cell(row["value"]) if key == "prevalence" else Cell.of(row) for key, row in found.items()}
             remark = ("undefined" if first["value"] is None else "small group") if first["small"] else ""
-            rows.append(Row(cells | {"n": Cell(first["n"])}, printable(first["level"]), first["model"], remark, first["small"]))
+            rows.append(
+                Row(cells | {"n": Cell(first["n"])}, printable(first["level"]), first["model"], remark, first["small"])
+            )
     notes = [f"The worst {most} of {len(parts):,} groups are shown."] if len(parts) > most else []
     if POOLED in levels["level"]:
         notes.append("“(other)” pools the rarer levels.")

@@ -20,15 +20,19 @@ def samples(study: Study) -> Section | None:
     metric, rows = study.steady_metric, []
     metrics = {m.name: m for m in [*study.risk_metrics, study.group_metric, metric]}
     found = study.samples.filter(pl.col("model").is_in(study.shown[:_SAMPLE_MODELS]))
-    for part in found.partition_by("group", "model", maintain_order=True)[: _SAMPLE_ROWS]:
+    for part in found.partition_by("group", "model", maintain_order=True)[:_SAMPLE_ROWS]:
         each = {row["metric"]: row for row in part.iter_rows(named=True)}
         row = each[metric.name]
         cells = {key: Cell.of(one) for key, one in each.items()} | {"n": Cell(row["n"])}
-        if not row["training"]:
+        if not row["is_training"]:
             cells |= {"change": Cell(row["change"], row["change_lower"], row["change_upper"]), "psi": Cell(row["psi"])}
-        rows.append(Row(cells, printable(row["group"]), row["model"], "not judged" if row["training"] else ""))
+        rows.append(Row(cells, printable(row["group"]), row["model"], "not judged" if row["is_training"] else ""))
     order = list(dict.fromkeys(row.name for row in rows))
-    columns = [Column("n", "Rows", "count"), Column.of(metric, plot=True), Column("change", "Change from training", "signed")]
+    columns = [
+        Column("n", "Rows", "count"),
+        Column.of(metric, plot=True),
+        Column("change", "Change from training", "signed"),
+    ]
     columns += [Column.of(metrics[key]) for key in found["metric"].unique(maintain_order=True) if key != metric.name]
     intro = "Each sample by itself. A large fall from the training rows means that a model has learnt them by heart."
     if found["psi"].count():
@@ -53,14 +57,20 @@ def folds(study: Study) -> Section | None:
     overall = Table(
         intro=f"Each model’s {spoken(metric)}, fold by fold. The dot is the mean and each tick is one fold. "
         "The bar is the mean’s interval, widened because the folds share training rows.",
-        columns=[Column("mean", "Mean", plot=True), *(Column(*pair) for pair in spread.items()), Column("folds", "Folds", "count")],
+        columns=[
+            Column("mean", "Mean", plot=True),
+            *(Column(*pair) for pair in spread.items()),
+            Column("folds", "Folds", "count"),
+        ],
         rows=rows,
     )
     labels = [printable(fold) for fold in found["group"].unique(maintain_order=True)]
     listing = Table(
         title=f"{metric.title} in each fold",
         columns=[Column(label, label) for label in labels],
-        rows=[Row({printable(fold): Cell(row["value"]) for fold, row in each[name].items()}, model=name) for name in names],
+        rows=[
+            Row({printable(fold): Cell(row["value"]) for fold, row in each[name].items()}, model=name) for name in names
+        ],
     )
     return section("Folds", overall, listing if len(labels) <= _LISTED_FOLDS else None)
 

@@ -28,7 +28,9 @@ def thresholds(study: Study, drawings: Drawings) -> Section | None:
     names = [name for name in study.best if name in drawings.pens][:_MOST_MODELS]
     if not names:
         return None
-    explorer = Explorer(title="Try a threshold", classes=study.table.classes, sliders=[_slider(study, n) for n in names])
+    explorer = Explorer(
+        title="Try a threshold", classes=study.table.classes, sliders=[_slider(study, n) for n in names]
+    )
     return section(
         "Thresholds",
         _best(study, names),
@@ -63,7 +65,9 @@ def _best(study: Study, names: list[str]) -> Table:
         columns.insert(2, Column("held_out", "Held out"))
         notes[-1] += " Held out, each fold is cut at the threshold that the other folds choose."
     chosen = study.table.find(names[0]).chosen
-    intro = f"The {'threshold in use' if chosen else 'default threshold'}, beside the one that is best for {spoken(goal)}"
+    intro = (
+        f"The {'threshold in use' if chosen else 'default threshold'}, beside the one that is best for {spoken(goal)}"
+    )
     if study.count_rules:
         intro += f" among those {'whose intervals meet' if study.table.z else 'that meet'} {all_of(study.count_rules)}"
     intro += ". Lowering a threshold catches more positives and raises more false alarms."
@@ -75,7 +79,11 @@ def _best(study: Study, names: list[str]) -> Table:
 def _slider(study: Study, name: str) -> Slider:
     model = study.table.find(name)
     start = model.threshold if model.chosen and model.threshold is not None else study.best[name]["threshold"]
-    marks = [threshold for threshold in (model.threshold if model.chosen else None, study.best[name]["threshold"]) if threshold is not None]
+    marks = [
+        threshold
+        for threshold in (model.threshold if model.chosen else None, study.best[name]["threshold"])
+        if threshold is not None
+    ]
     found = distribution.counts_at(study.table, name, _STEPS, marks).with_row_index("place")
     even = found.filter("even")
     step = distribution.round_step(even["threshold"][-1] - even["threshold"][0], 6)
@@ -127,6 +135,8 @@ def _figures(study: Study, drawings: Drawings, names: list[str]) -> list[Figures
         figures.append(Figure(title, drawings.thresholds(name, positive), alt, legend=RATE_PENS))
     # Scores that are probabilities are drawn beside their calibration.
     figures += [
-        histogram(drawings, name, positive, charts.LOW, explained=True) for name in names[:1] if not study.gives_risks(name)
+        histogram(drawings, name, positive, charts.LOW, explained=True)
+        for name in names[:1]
+        if not study.gives_risks(name)
     ]
     return [Figures(figures=figures)]
