@@ -69,13 +69,13 @@ def lines(
     """
     alone = pl.all_horizontal(pl.col("y").shift(by).over("series").is_null() for by in (-1, 1))
     frame = frame.with_columns(marked=alone | (pl.col("marked") if "marked" in frame else False))
-    across, up, unlisted = alt.X("x", **x), alt.Y("y", **y), _colour(pens, listed=False)
+    across, up, unlisted = alt.X(field="x", **x), alt.Y(field="y", **y), _colour(pens, listed=False)
     dashes = alt.Scale(domain=[label(name) for name in pens], range=[DASHES[pen.dash] for pen in pens.values()])
     clip = x["scale"].domain is not alt.Undefined
     layers = []
     if "lower" in frame:
         band = alt.Chart().mark_area(opacity=0.14, clip=clip)
-        layers.append(band.encode(across, alt.Y("lower", **y), alt.Y2("upper"), unlisted))
+        layers.append(band.encode(across, alt.Y(field="lower", **y), alt.Y2(field="upper"), unlisted))
     line = alt.Chart().mark_line(strokeWidth=1.8, strokeJoin="round", interpolate=interpolate, clip=clip)
     dash = alt.StrokeDash("series:N", title=None, scale=dashes, legend=alt.Legend(labelLimit=_WHOLE_LABELS))
     layers.append(line.encode(across, up, _colour(pens), dash, alt.Order("step:Q")))
@@ -96,7 +96,7 @@ def histogram(
 ) -> alt.LayerChart:
     """Overlaid outlines for each `series`, with bins from `start` to `end` that are `share` high."""
     ends = frame.unique("series", keep="last", maintain_order=True).with_columns(start="end")
-    at = alt.X("start", **axis("Score", nice=False)), alt.Y("share", stack=None, **axis(title, percent=True, zero=True))
+    at = alt.X(field="start", **axis("Score", nice=False)), alt.Y(field="share", stack=None, **axis(title, percent=True, zero=True))
     layers = [
         alt.Chart().mark_area(interpolate="step-after", opacity=0.25).encode(*at, _colour(pens, listed=False)),
         alt.Chart().mark_line(interpolate="step-after", strokeWidth=1.5).encode(*at, _colour(pens)),
@@ -110,9 +110,9 @@ def intervals(frame: pl.DataFrame, pens: Mapping[str, Pen], title: str) -> alt.L
     groups = alt.Y("group:N", sort=None, title=None, axis=alt.Axis(labelLimit=_WHOLE_LABELS))
     rows = alt.Chart().encode(groups, alt.YOffset("series:N", sort=None))
     bars = rows.mark_rule(strokeWidth=2).encode(
-        alt.X("lower", **axis(title)), alt.X2("upper"), _colour(pens, listed=False)
+        alt.X(field="lower", **axis(title)), alt.X2(field="upper"), _colour(pens, listed=False)
     )
-    dots = rows.mark_circle(size=50, opacity=1, tooltip=True).encode(alt.X("value", **axis(title)), _colour(pens))
+    dots = rows.mark_circle(size=50, opacity=1, tooltip=True).encode(alt.X(field="value", **axis(title)), _colour(pens))
     return _layered(frame, [bars, dots], {"width": 420, "height": frame["group"].n_unique() * 12 + len(frame) * 10})
 
 
