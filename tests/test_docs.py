@@ -42,6 +42,8 @@ def pages():
 def test_examples_run_as_shown(page, tmp_path, monkeypatch, samples, request):
     shutil.copytree(samples, tmp_path / "sample_data", ignore=shutil.ignore_patterns("audits"))
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mlflow.db")
     names = {"spark": request.getfixturevalue("spark")} if page.stem == "spark" else {}
     for language, attributes, text in BLOCK.findall(page.read_text()):
         if title := re.search(r'title="(.+)"', attributes):

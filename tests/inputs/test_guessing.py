@@ -146,6 +146,8 @@ ASKED = {
     "features alone": ({**FEATURES, "target": Y}, 'predicts "target"'),
     "scaled features alone": ({"x": (SIGNAL - SIGNAL.min()) / np.ptp(SIGNAL), "target": Y}, 'predicts "target"'),
     "a feature that is called a score": ({**FEATURES, "credit_score": SIGNAL * 50 + 600, "y": Y}, 'predicts "y"'),
+    "a feature that is called a confidence": ({"conf_index": SIGNAL - 40, "y": Y}, 'predicts "y"'),
+    "a feature that is called a probability": ({**FEATURES, "rain_prob": NOISE, "y": Y}, 'predicts "y"'),
     "a score for the other class": ({"y": Y, "prob": 1 - P}, "--positive"),
     "a probability of something else": ({"y": Y, "prob_churn": P, "prob_upsell": NOISE}, '"prob_upsell"'),
     "one score for many classes": ({"label": PET, "score": SHARES[:, 0]}, "--positive"),
@@ -169,6 +171,11 @@ def test_doubt_brings_one_question(columns, question):
     with pytest.raises(PolarevalError, match=question) as error:
         guessed(pl.DataFrame(columns))
     assert str(error.value).count("?") == 1
+
+
+def test_a_bad_cell_does_not_hide_a_model():
+    frame = pl.DataFrame({"y": Y, "xgb": P, "forest": ["#DIV/0!", *map(str, RIVAL[1:])]})
+    assert guessed(frame) == "--label y --score xgb --score forest"
 
 
 def test_what_is_given_settles_the_rest():

@@ -209,19 +209,22 @@ def _scores(
 
     def tells(column: Profile) -> bool:
         found = separation(column.numbers, label, positive or label.classes[-1])
-        return found.rises or (found.falls and positive is None)
+        return found.rises or (found.falls and (positive is None or is_answer(column)))
 
     in_family = [each for family in families for each in family.values()]
     if named := [each for each in shares if is_answer(each) or each in in_family]:
         alike = [each for each in shares if each.says(names.SCORE, names.ESTIMATOR) and each not in named]
         if predictions:  # another model's score shows by the prediction that was cut from it
             return named + [each for each in alike if each in [_source_of(one, named + alike) for one in predictions]]
+        if not any(map(tells, named)) and any(each.has_fractions and not is_answer(each) for each in numbers):
+            return []  # among features, a name alone does not make a score
         is_custom = all(each.says(names.PLAIN_SCORE) for each in named)
         return named + [each for each in alike if (is_custom or each.says(names.ESTIMATOR)) and tells(each)]
     if predictions:
         hinted = [each for each in numbers if is_answer(each) or each.says(names.SCORE, names.ESTIMATOR)]
         return [each for each in hinted if any(len(one.classes) > 1 and _cut_from(one, each) for one in predictions)]
-    if named := [each for each in numbers if is_answer(each) and (each in in_family or tells(each))]:
+    raw = [each for each in numbers if each.says(names.RAW_SCORE, names.PLAIN_SCORE)]
+    if named := [each for each in raw if each in in_family or tells(each)]:
         return named
     models = [each for each in shares if each.says(names.ESTIMATOR)]
     hinted = models or [each for each in shares if each.says(names.SCORE)]

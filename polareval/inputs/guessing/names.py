@@ -38,11 +38,15 @@ PROBABILITY = _any_word(r"y?prob(s|as?|ab\w+|win)?|predprob\w*|posterior|^p|^pd$
 RUN_TOGETHER = re.compile("pred(?!at|nis|ictor|iab)|prob(?!lem|e|at)")  # as in "cancerpredmarker"
 SCORE = _any_word("y?scores?|risk|propensity|likelihood")
 PLAIN_SCORE = _whole(r"((y|model|raw|test|val|final|positive|pos|anomaly) )?y?scores?( \d+)?")
+# Outside 0..1 a name has to say more, since a feature may be a "predicted income" or a "confidence index".
+RAW_SCORE = _any_word(
+    r"logits?|decision (function|value)|^(\w+ )?probab\w+$|^(y |raw )?(pred|prediction|predicted|hat)s?( \d+)?$"
+)
 CONFIDENCE = _any_word(r"confidences?|conf|certainty|(max|top|top 1) (prob\w*|score|softmax)")
 # What is worked out from a model's answers, or set for it, and is no answer itself.
 DERIVED = _any_word(
     "(in)?correct(ly)?|errors?|wrong|match(es)?|hit|misclassified|residual|loss|entropy|margin|uncertainty|"
-    "threshold|cutoff|std|sd|se|var|variance|lower|upper|rank|decile|percentile|band|bin|bucket|tier|brier|shap|diff|"
+    "p val(ue)?|threshold|cutoff|std|sd|se|var|variance|lower|upper|rank|decile|percentile|band|bin|bucket|tier|brier|shap|diff|"
     "second|top [2-9]|time|latency|date"
 )
 ESTIMATOR = _any_word(

@@ -32,7 +32,7 @@ class Profile:
     place: int
     cells: pl.Series
     numbers: Numbers | None
-    """NaN where missing. None unless every cell is a number."""
+    """NaN where missing. None for a column of words."""
 
     def says(self, *patterns: re.Pattern[str]) -> bool:
         return any(pattern.search(self.words) for pattern in patterns)
@@ -48,7 +48,9 @@ class Profile:
     @cached_property
     def is_share(self) -> bool:
         """Whether it could be a probability."""
-        return self.numbers is not None and self.has_fractions and not ((self.numbers < 0) | (self.numbers > 1)).any()
+        if self.numbers is None or not self.has_fractions:
+            return False
+        return bool((np.abs(self.numbers[np.isfinite(self.numbers)] - 0.5) < 0.500001).all())
 
     @cached_property
     def keys(self) -> pl.Series:
@@ -109,6 +111,8 @@ class Separation:
 
 def separation(numbers: Numbers | None, column: Profile, key: str) -> Separation:
     """The Mann-Whitney test, on the rows that have both values."""
+    if numbers is None:
+        return Separation(0.5, 0.0)
     rows = pl.DataFrame({"x": pl.Series(numbers, nan_to_null=True), "hit": column.keys == key}).drop_nulls()
     hits = int(rows["hit"].sum())
     pairs = hits * (rows.height - hits)
@@ -172,8 +176,11 @@ def _numbers(column: pl.Series, mark: cells.Mark | None) -> Numbers | None:
     if column.dtype != pl.String:
         return None
     text = column.to_frame("cells")
-    for evidence in (text.head(20), text):  # words give themselves away in the first rows
+    for evidence, least in ((text.head(20), 0.5), (text, 0.98)):  # words give themselves away in the first rows
         reading = cells.first_fit(cells.numbers(pl.col("cells"), evidence, mark), evidence)
-        if not cells.holds(reading.fits, evidence):
+        fitting = evidence.select(reading.fits.mean()).item() or 0
+        if fitting < least:
             return None
-    return text.select(reading.value).to_series().to_numpy()
+    # A few bad cells do not hide a score; evaluating it will name them. Among whole numbers they may be a class.
+    numbers = text.select(reading.value).to_series()
+    return numbers.to_numpy() if fitting == 1 or (numbers % 1 > 0).any() else None
