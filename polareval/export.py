@@ -33,11 +33,15 @@ def terminal_text(text: str) -> str:
 def csv_text(frame: pl.DataFrame) -> str:
     """The frame as CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     header = _defused(pl.Series(frame.columns, dtype=pl.String)).to_frame().transpose()
-    rows = pl.DataFrame(
-        _defused(column.cast(pl.String)) if column.dtype in (pl.String, pl.Categorical, pl.Enum) else column
-        for column in frame
-    )
+    rows = pl.DataFrame(map(_for_csv, frame))
     return header.write_csv(include_header=False) + rows.write_csv(include_header=False)
+
+
+def _for_csv(column: pl.Series) -> pl.Series:
+    if column.dtype.is_nested():
+        texts = [None if cell is None else json.dumps(_plain(cell), ensure_ascii=False) for cell in column.to_list()]
+        return pl.Series(column.name, texts, pl.String)
+    return _defused(column.cast(pl.String)) if column.dtype in (pl.String, pl.Categorical, pl.Enum) else column
 
 
 def _defused(cells: pl.Series) -> pl.Series:

@@ -7,6 +7,7 @@ import shlex
 import subprocess
 import sys
 
+import cmarkgfm
 import polars as pl
 import pytest
 from click.testing import CliRunner
@@ -15,6 +16,7 @@ from polars.testing import assert_frame_equal
 import polareval as pe
 from polareval.cli import commands
 from polareval.cli.output import as_table
+from tests import tables
 
 ROLES = [
     "--label",
@@ -69,6 +71,11 @@ def ev(samples):
         ("compare --baseline boosting", lambda ev: ev.compare(baseline="boosting")),
         ("folds", lambda ev: ev.cv_summary()),
         ("calibration --bins 4", lambda ev: ev.calibration(4)),
+        ("calibration --strategy quantile --by plan", lambda ev: ev.calibration(10, "quantile", "plan")),
+        ("calibration-curve", lambda ev: ev.calibration_curve()),
+        ("decision-curve --at 0.2 --at 0.3", lambda ev: ev.decision_curve([0.2, 0.3])),
+        ("errors -n 3", lambda ev: ev.errors(3)),
+        ("disagreements", lambda ev: ev.disagreements("logistic", "boosting")),
         ("gains", lambda ev: ev.gains()),
         ("segments", lambda ev: ev.segments()),
         ("weak-segments", lambda ev: ev.weak_segments()),
@@ -110,7 +117,8 @@ def test_many_classes_in_long_form(samples):
         ("metrics --score boosting --metric recal", 'Did you mean "recall"?'),
         ("metrics --score boosting --metric auc", 'Did you mean "roc_auc"?'),
         ("metrics --score boosting --threshold high", "is not a number"),
-        ("metrics --probability boosting", "CLASS=COLUMN"),
+        ("metrics --probability 1=boosting --probability logistic", "CLASS=COLUMN"),
+        ("disagreements --score boosting", "Give two models"),
         ("metrics --score boosting --where plan=", "Write it as SQL"),
         ("report --score boosting -o report.docx", ".html"),
         ("report --score boosting -o report.html --require recall", "Cannot read the requirement"),
@@ -142,6 +150,49 @@ def test_where_judges_only_the_rows_that_meet_it(samples):
     rows = pl.read_csv(samples / "visits.csv").filter(plan="free care")
     expected = pe.evaluate(rows, label="frequent", score=["logistic", "boosting"], fold="fold").metrics()
     assert_frame_equal(pl.DataFrame(json.loads(CliRunner().invoke(commands, line).stdout), expected.schema), expected)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "roles", "call"),
+    [
+        ("metrics --label y --score s --cluster g", {"label": "y", "score": "s", "cluster": "g"}, "metrics"),
+        (
+            "samples --label y --score s --sample g --training x --training y",
+            {"label": "y", "score": "s", "sample": "g", "training": ["x", "y"]},
+            "samples",
+        ),
+        (
+            "per-class --label g --prediction g --classes z,x,y",
+            {"label": "g", "prediction": "g", "classes": ["z", "x", "y"]},
+            "per_class",
+        ),
+        (
+            "metrics --prediction a=odd --prediction b=y --label a=y --label b=odd",
+            {"label": {"a": "y", "b": "odd"}, "prediction": {"a": "odd", "b": "y"}},
+            "metrics",
+        ),
+        ("expected --label y --score s --unlabelled {path}", {"label": "y", "score": "s"}, "expected"),
+    ],
+)
+def test_options_reach_evaluate(tmp_path, arguments, roles, call):
+    path = tmp_path / "p.parquet"
+    tables.binary(0, 300).with_columns(odd=pl.col("k") % 2).write_parquet(path)
+    line = [*arguments.format(path=path).split(), str(path), "--format=json"]
+    expected = getattr(pe.evaluate(path, **roles), call)(*[path] * (call == "expected"))
+    assert json.loads(CliRunner().invoke(commands, line, catch_exceptions=False).stdout) == expected.to_dicts()
+
+
+def test_markdown_shows_users_text_as_it_is():
+    frame = pl.DataFrame({"a|b": ["<b>x</b> | *y*"], "value": [-0.5], "note": ["see [here](x)"]})
+    html = cmarkgfm.github_flavored_markdown_to_html(as_table(frame, markdown=True))
+    assert re.findall(r"<(?:th|td|p)\b[^>]*>(.*)</", html) == [
+        *["a|b", "value", "note", "&lt;b&gt;x&lt;/b&gt; | *y*", "-0.500", "[1]", "[1] see [here](x)"]
+    ]
+
+
+def test_a_report_can_be_printed_in_place_of_a_file(samples, tmp_path):
+    done = run("report", samples / "visits.csv", *ROLES[:4], "--format", "markdown", cwd=tmp_path)
+    assert done.stdout.startswith("#") and not list(tmp_path.iterdir())
 
 
 def test_if_one_output_cannot_be_written_none_is(samples, tmp_path):

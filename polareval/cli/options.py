@@ -6,9 +6,10 @@ from typing import Any, TypeVar
 import click
 
 F = TypeVar("F", bound=Callable[..., Any])
+Texts = tuple[str, ...]
 
 
-def pairs(values: tuple[str, ...], form: str) -> dict[str, str]:
+def pairs(values: Texts, form: str) -> dict[str, str]:
     """NAME=VALUE texts, split at the last equals sign, as a class may be called "<=50K"."""
     found = {}
     for text in values:
@@ -26,18 +27,30 @@ def number(text: str) -> float:
         raise click.BadParameter(f'"{text}" is not a number.') from None
 
 
-def _probabilities(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> dict[str, str] | None:
-    return pairs(values, "CLASS=COLUMN") or None
+def _label(_: click.Context, __: click.Parameter, values: Texts) -> str | dict[str, str] | None:
+    return pairs(values, "TAG=COLUMN") if values[1:] else next(iter(values), None)
 
 
-def _threshold(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> float | dict[str, float] | None:
+def _predictions(ctx: click.Context, _: click.Parameter, values: Texts) -> list[str] | dict[str, str] | None:
+    return (pairs(values, "TAG=COLUMN") if isinstance(ctx.params["label"], dict) else list(values)) or None
+
+
+def _probabilities(_: click.Context, __: click.Parameter, values: Texts) -> str | dict[str, str] | None:
+    return values[0] if len(values) == 1 and "=" not in values[0] else pairs(values, "CLASS=COLUMN") or None
+
+
+def _classes(_: click.Context, __: click.Parameter, values: Texts) -> list[str] | None:
+    return values[0].split(",") if len(values) == 1 else list(values) or None
+
+
+def _threshold(_: click.Context, __: click.Parameter, values: Texts) -> float | dict[str, float] | None:
     if len(values) == 1 and "=" not in values[0]:
         return number(values[0])
     named = pairs(values, "MODEL=NUMBER")
     return {name: number(value) for name, value in named.items()} or None
 
 
-def _several(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> list[str] | None:
+def _several(_: click.Context, __: click.Parameter, values: Texts) -> list[str] | None:
     return list(values) or None
 
 
@@ -51,16 +64,25 @@ def _column(*names: str, help: str, **settings: Any) -> Callable[[F], F]:
 
 # fmt: off
 _ROLES: list[Callable[[Any], Any]] = [
-    _column("--label", help="The true class.  [default: guessed, as are the columns of the answers]"),
-    _column("--score", multiple=True, callback=_several, help="Scores for the positive class. Repeat for each model."),
-    _column("--prediction", multiple=True, callback=_several, help="Predicted classes. Repeat for each model."),
-    click.option("--probability", "probabilities", metavar="CLASS=COL", multiple=True, callback=_probabilities,
-                 help="A class and its probability. Repeat for each class."),
+    _column("--label", multiple=True, callback=_label, is_eager=True,
+            help="The true class; for tags, TAG=COL for each.  [default: guessed]"),
+    _column("--score", multiple=True, callback=_several,
+            help="Scores for the positive class. Repeat for each model.  [default: guessed]"),
+    _column("--prediction", multiple=True, callback=_predictions,
+            help="Predicted classes. Repeat for each model; for tags, TAG=COL for each."),
+    click.option("--probability", "probabilities", metavar="[CLASS=]COL", multiple=True, callback=_probabilities,
+                 help="A class and its probability, for each class; or one column of vectors."),
+    click.option("--classes", metavar="A,B,C", multiple=True, callback=_classes,
+                 help="The classes in their order. Any other prediction is no answer."),
     click.option("--positive", metavar="CLASS", help="The class that a high score points to."),
     click.option("--threshold", metavar="[MODEL=]NUMBER", multiple=True, callback=_threshold,
                  help="A score at or above it is positive.  [default: 0.5, for scores within 0..1]"),
     _column("--model", help="In long data, the name of each row's model."),
     _column("--id", help="In long data, what pairs rows across models."),
+    _column("--cluster", help="What rows that are not independent share, such as a patient."),
+    _column("--sample", help="What tells training rows, which are never judged, from the others."),
+    click.option("--training", metavar="LEVEL", multiple=True, callback=_several,
+                 help="A training level of --sample. Repeatable.  [default: train]"),
     _column("--fold", help="The cross-validation fold."),
     _column("--segment", "segments", multiple=True, help="A column to break results down by. Repeatable."),
     _column("--time", help="The date or time of each row."),

@@ -4,11 +4,11 @@ import inspect
 import logging
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import click
 
-from polareval.cli.options import F, number, pairs, role_options
+from polareval.cli.options import F, Texts, number, pairs, role_options
 from polareval.cli.progress import finished
 
 if TYPE_CHECKING:
@@ -19,19 +19,19 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-Texts = tuple[str, ...]
-
 _DATA = "DATA is a CSV, Parquet, Arrow, JSON or Excel file, a folder, a glob, a URL, or - for standard input."
+_SUITABLE = "one that suits the data"
 _data = click.argument("data", nargs=-1, required=True)
 _where = click.option("--where", metavar="SQL", help="Judge only these rows, such as \"region = 'west' AND age > 40\".")
 _names = click.option("--metric", "names", metavar="NAME", multiple=True, help="A metric, such as f1. Repeatable.")
 _by = click.option("--by", metavar="COL", multiple=True, help="A column to group by. Repeatable.")
 _require = click.option("--require", metavar="RULE", multiple=True, help='Such as "precision >= 0.9". Repeatable.')
 _bins = click.option("--bins", default=10, show_default=True, help="How many bins.")
+_rows = click.option("-n", "--rows", "n", default=20, show_default=True, help="How many rows.")
 _format = click.option(
     "--format",
     "form",
-    type=click.Choice(["table", "csv", "json"]),
+    type=click.Choice(["table", "csv", "json", "markdown"]),
     default="table",
     help="How to print the result.",
 )
@@ -47,7 +47,7 @@ def _evaluated(data: Texts, roles: dict[str, Any], by: Texts = ()) -> "Evaluatio
     from polareval.inputs.guessing import ANSWERS, as_options, columns_in, guess_roles
     from polareval.inputs.sources import FileOptions, open_source
 
-    options = FileOptions(roles.pop("encoding"), roles.pop("sheet"), roles.pop("date_format"))
+    options = FileOptions(roles["encoding"], roles["sheet"], roles["date_format"])
     source = open_source(list(data), [*columns_in(roles), *by], options)
     if condition := roles.pop("where"):
         source = source.where(condition)
@@ -92,9 +92,10 @@ def _question(example: str, *options: Any) -> Callable[[Callable[..., "pl.DataFr
 
 @click.command(epilog=_DATA)
 @_data
-@click.option("-o", "--output", "paths", multiple=True, type=Path, metavar="FILE", default=["report.html"],
-              show_default=True, help="An .html or .pdf file. Repeat for both.")  # fmt: skip
-@_name("one that suits the data")
+@click.option("-o", "--output", "paths", multiple=True, type=Path, metavar="FILE",
+              help="An .html, .pdf, .md or .json file. Repeatable.  [default: report.html]")  # fmt: skip
+@click.option("--format", "form", type=click.Choice(["markdown", "json"]), help="Print the report instead.")
+@_name(_SUITABLE)
 @_require
 @click.option("--title", help="The report's title.")
 @click.option("--paper", type=click.Choice(["A4", "Letter"], case_sensitive=False), default="A4", help="For the PDF.")
@@ -104,6 +105,7 @@ def _question(example: str, *options: Any) -> Callable[[Callable[..., "pl.DataFr
 def report(
     data: Texts,
     paths: tuple[Path, ...],
+    form: str | None,
     name: str | None,
     require: Texts,
     title: str | None,
@@ -120,15 +122,20 @@ def report(
       polareval report scores.csv --label churned --score gbm --segment region \\
           --metric recall --require "precision >= 0.9" -o report.html -o report.pdf
     """
-    from polareval.report.document import write
+    from polareval.report.document import text, write
     from polareval.report.render import check
 
+    paths = paths or (() if form else (Path("report.html"),))
     check(paths)
     table = _evaluated(data, roles).checked
-    write(table, paths, title=title, metric=name, require=require, paper=paper, templates=templates)
+    printed = form and text(table, form, title=title, metric=name, require=require)
+    if paths:
+        write(table, paths, title=title, metric=name, require=require, paper=paper, templates=templates)
     finished()
+    if printed:
+        click.echo(printed.rstrip("\n").encode())
     for path in paths:
-        click.echo(f"Wrote {path}")
+        click.echo(f"Wrote {path}", err=bool(printed))
 
 
 @_question("--score gbm --metric f1 --metric roc_auc --by region", _names, _by)
@@ -180,7 +187,7 @@ def threshold(ev: "Evaluation", name: str | None, payoff: "Name | None", require
     return ev.best_threshold(payoff or name or "youden", require, by)
 
 
-@_question('--score logit --score gbm --require "precision >= 0.9"', _name("f1"), _require)
+@_question('--score logit --score gbm --require "precision >= 0.9"', _name(_SUITABLE), _require)
 def rank(ev: "Evaluation", name: str | None, require: Texts) -> "pl.DataFrame":
     """Rank the models that meet your requirements."""
     return ev.rank(name, require)
@@ -203,10 +210,66 @@ def folds(ev: "Evaluation", names: Texts) -> "pl.DataFrame":
     return ev.cv_summary(names)
 
 
-@_question("--score gbm", _bins)
-def calibration(ev: "Evaluation", bins: int) -> "pl.DataFrame":
+@_question(
+    "--score gbm --strategy quantile",
+    _bins,
+    click.option("--strategy", type=click.Choice(["uniform", "quantile"]), default="uniform",
+                 help="Bins of equal width, or of equal size."),
+    _by,
+)  # fmt: skip
+def calibration(ev: "Evaluation", bins: int, strategy: Literal["uniform", "quantile"], by: Texts) -> "pl.DataFrame":
     """Set probabilities against how often they come true."""
-    return ev.calibration(bins)
+    return ev.calibration(bins, strategy, by)
+
+
+@_question("--score gbm --format csv", _by)
+def calibration_curve(ev: "Evaluation", by: Texts) -> "pl.DataFrame":
+    """Print the smooth calibration curve with its band."""
+    return ev.calibration_curve(by)
+
+
+@_question(
+    "--score gbm --at 0.1 --at 0.2",
+    click.option("--at", type=float, metavar="NUMBER", multiple=True, help="A threshold. Repeatable."),
+)
+def decision_curve(ev: "Evaluation", at: tuple[float, ...]) -> "pl.DataFrame":
+    """Print the net benefit of acting at each threshold."""
+    return ev.decision_curve(at or None)
+
+
+@_question("--score gbm --sample part", _names)
+def samples(ev: "Evaluation", names: Texts) -> "pl.DataFrame":
+    """Set training, test and out-of-time rows side by side."""
+    return ev.samples(names)
+
+
+@_question(
+    "--score gbm --unlabelled today.csv",
+    click.option("--unlabelled", metavar="DATA", required=True, help="The rows whose labels have not come."),
+    _names,
+    _by,
+)
+def expected(ev: "Evaluation", unlabelled: str, names: Texts, by: Texts) -> "pl.DataFrame":
+    """Estimate metrics for rows that have no labels yet."""
+    return ev.expected(unlabelled, names, by)
+
+
+@_question("--score gbm -n 10", _rows)
+def errors(ev: "Evaluation", n: int) -> "pl.DataFrame":
+    """Print the rows of the most confident mistakes."""
+    return ev.errors(n)
+
+
+@_question(
+    "--score logit --score gbm",
+    _rows,
+    click.option("--between", nargs=2, metavar="MODEL MODEL", help="Which two.  [default: the only two]"),
+)
+def disagreements(ev: "Evaluation", n: int, between: Texts | None) -> "pl.DataFrame":
+    """Print the rows on which two models differ most."""
+    if len(pair := between or ev.models) != 2:
+        raise click.UsageError("Give two models, or choose two with --between.")
+    return ev.disagreements(pair[0], pair[1], n)
 
 
 @_question("--score gbm", _bins)
@@ -221,10 +284,10 @@ def segments(ev: "Evaluation", names: Texts) -> "pl.DataFrame":
     return ev.segments(names)
 
 
-@_question("--score gbm --segment region --segment plan", _name("balanced_accuracy"))
+@_question("--score gbm --segment region --segment plan", _name(_SUITABLE))
 def weak_segments(ev: "Evaluation", name: str | None) -> "pl.DataFrame":
     """Find the segments where a model does worse."""
-    return ev.weak_segments(name or "balanced_accuracy")
+    return ev.weak_segments(name)
 
 
 @_question("--score gbm --by sex", _by, _names)
@@ -233,7 +296,7 @@ def gaps(ev: "Evaluation", by: Texts, names: Texts) -> "pl.DataFrame":
     return ev.gaps(by, names)
 
 
-@_question("--score logit --score gbm --segment region", _name("one that suits the data"), _require)
+@_question("--score logit --score gbm --segment region", _name(_SUITABLE), _require)
 def findings(ev: "Evaluation", name: str | None, require: Texts) -> "pl.DataFrame":
     """Print the report's conclusions."""
     return ev.findings(name, require)
