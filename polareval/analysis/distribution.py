@@ -10,8 +10,12 @@ from polareval.analysis.grouping import class_names, grouping, stacked
 from polareval.analysis.results import scored
 from polareval.engine.reduce.curve import cuts_at
 from polareval.engine.reduce.sweep import Sweep, sweep_of
+from polareval.engine.reduce.view import View
 from polareval.engine.stats.intervals import Array
 from polareval.inputs.table import Table
+
+SMALL_RISK = 0.05
+_TWO_DIGITS = (*range(10, 30), *range(30, 50, 2), *range(50, 100, 5))  # about evenly spaced on a log scale
 
 
 def histogram(table: Table, bins: int = 40) -> pl.DataFrame:
@@ -23,7 +27,8 @@ def histogram(table: Table, bins: int = 40) -> pl.DataFrame:
     for view in groups.views:
         for code in table.reported:
             sweep = sweep_of(view, code)
-            edges = _edges(sweep, bins, probabilities=view.model.probabilistic)
+            ends = _small_risks(view, sweep)
+            edges = np.geomspace(*ends, bins + 1) if ends else _edges(sweep, bins, view.model.probabilistic)
             cuts = np.concatenate([[-np.inf], edges[1:-1], [np.nan]])
             tp, fp, _, _ = cuts_at(sweep, cuts, np.array([0, len(cuts)])).tables.cells
             size = len(edges) - 1
@@ -42,7 +47,11 @@ def counts_at(table: Table, model: str, steps: int, more: Sequence[float] = ()) 
     """A binary model's counts at about `steps` round thresholds, which are `even`, and at some more."""
     (view,) = grouping(table.only(model)).views
     sweep = sweep_of(view, 1)
-    even = _edges(sweep, steps, probabilities=view.model.probabilistic)
+    even = _edges(sweep, steps, view.model.probabilistic)
+    if ends := _small_risks(view, sweep):
+        powers = range(math.floor(math.log10(ends[0])), 1)
+        even = np.array([float(f"{digits}e{power - 1}") for power in powers for digits in _TWO_DIGITS])
+        even = even[: even.searchsorted(ends[1]) + 1]
     thresholds = np.union1d(even, [threshold for threshold in more if math.isfinite(threshold)])
     tp, fp, fn, tn = cuts_at(sweep, thresholds, np.array([0, len(thresholds)])).tables.cells
     return pl.DataFrame(
@@ -56,8 +65,18 @@ def round_step(span: float, steps: int) -> float:
     return next(unit * factor for factor in (1, 2, 5, 10) if unit * factor * steps >= span * (1 - 1e-9))
 
 
-def _edges(sweep: Sweep, bins: int, *, probabilities: bool) -> Array:
-    """Round, evenly spaced scores. Probabilities run from 0 to where they end, so that small risks are spread out."""
+def _small_risks(view: View, sweep: Sweep) -> tuple[float, float] | None:
+    """The range of a binary model's risks, if most are so small that only a log scale would spread them out."""
+    scores = sweep.negatives.scores[:-1]
+    if not (view.table.binary and view.model.probabilistic and len(scores)) or view.table.approximate:
+        return None
+    low, middle = float(scores[len(scores) // 200]), float(scores[len(scores) // 2])
+    high = float(np.append(sweep.positives.scores[:-1][-1:], scores[-1]).max())
+    return (max(low, high / 1e5), high) if 0 < middle < SMALL_RISK and high > 10 * low else None
+
+
+def _edges(sweep: Sweep, bins: int, probabilities: bool) -> Array:
+    """Round, evenly spaced scores. Probabilities run from 0 to 1, or to where they end if that is under a half."""
     sides = [side.scores for side in (sweep.positives, sweep.negatives)]
     finite = [side[side.searchsorted(-np.inf, "right") : side.searchsorted(np.inf)] for side in sides]
     ends = [float(side[end]) for side in finite if len(side) for end in (0, -1)] or [0.0]

@@ -20,6 +20,7 @@ from polareval.inputs.table import Table
 Row = dict[str, Any]
 MOST_RIVALS = 20  # the nearest are tested; those further behind change no verdict
 _MOST_FOLDS = 20
+_DISTORTION = 0.01  # pooling moves a value by less than this even where the folds' scales agree
 # Highest where as many rows are flagged as are positive. A metric that an extreme threshold wins is compared there.
 BREAK_EVEN = Metric("break_even", lambda c: -(c.fp - c.fn).abs(), higher_is_better=True)
 _STANDINGS: dict[str, Any] = {
@@ -176,7 +177,8 @@ def _contradicting_folds(table: Table, metric: AnyMetric, pooled: Sequence[Row])
     value, lower, upper = (np.array([row[end] for row in pooled], float) for end in ("value", "lower", "upper"))
     top = (sign * value).argmax()
     halved = sign * (within[top] - within) < sign * (value[top] - value) / 2 - 1e-12
-    moved = ((within < lower) | (within > upper)) & (np.abs(within - value) > 0.01)
+    moved = ((within < lower) | (within > upper)) & (np.abs(within - value) > _DISTORTION)
+    halved &= np.abs((within[top] - within) - (value[top] - value)) > _DISTORTION / 2
     return wide if halved.any() or moved.any() else None
 
 
@@ -208,7 +210,7 @@ def _within_folds(contest: Contest, values: pl.DataFrame, leader: str, rivals: S
         gaps = (values[rival] - values[leader]).to_numpy()
         mean, error = gaps.mean(), gaps.std(ddof=1) * np.sqrt(1 / count + (table.test_to_train or 1 / (count - 1)))
         half = error * significance.student_quantile(table.confidence, count - 1) if table.confidence else np.nan
-        p_value = float(significance.student(mean / max(error, 1e-12), count - 1)) if abs(mean) > 1e-12 else 1.0
+        p_value = float(significance.student(mean / max(error, 1e-12), np.array(count - 1))) if abs(mean) > 1e-12 else 1.0
         rows.append(
             {"model": rival, "difference": mean, "lower": mean - half, "upper": mean + half, "p_value": p_value}
             | {"n": contest.estimates[rival][contest.metric.name]["n"], "method": "corrected t test within folds"}

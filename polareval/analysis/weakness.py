@@ -27,6 +27,7 @@ from polareval.inputs.table import Table
 # Discoveries are decided far out in the tail, so the test reads its standard errors from bounds out there.
 _FAR = 3.5
 _MISSING = -1
+_CASE_MIX = 0.03  # even true risks differ this much in AUC between a rare and a common outcome
 _CELLS_AT_ONCE = 1 << 18
 _COLUMNS: dict[str, Any] = {
     "model": pl.String,
@@ -82,7 +83,8 @@ def weak_segments(
         if reason:
             continue
         search = _Search(table.only(model.name), columns, metric, min_rows, fdr)
-        for segment, test, p_adjusted in search.weak(subsets):
+        least = _CASE_MIX if name is None and model.name not in decided else 0
+        for segment, test, p_adjusted in search.weak(subsets, least):
             own, *others = search.estimates(segment, [metric, *beside])
             numbers = test.n, test.value, test.rest, test.value - test.rest, p_adjusted, own.lower[0], own.upper[0]
             rows.append(
@@ -117,13 +119,14 @@ class _Search:
         (self.view,) = by_levels(table, columns).views
         self.done: dict[tuple[Any, ...], dict[_Segment, _Test]] = {}
 
-    def weak(self, subsets: Sequence[_Subset]) -> list[tuple[_Segment, _Test, float]]:
+    def weak(self, subsets: Sequence[_Subset], least: float) -> list[tuple[_Segment, _Test, float]]:
         """With their adjusted p-values, worst first. Each is still weak without the rows of those before it."""
         tests = {segment: test for segment, test in self.tests(subsets, ()).items() if not np.isnan(test.p_value)}
         adjusted = dict(zip(tests, benjamini_hochberg(np.array([t.p_value for t in tests.values()])), strict=True))
         found, merit = [segment for segment in tests if adjusted[segment] <= self.fdr], self.metric.merit
         kept: list[_Segment] = []
-        for segment in sorted(found, key=lambda s: round(merit(tests[s].value) - merit(tests[s].rest), 12)):
+        changes = {segment: round(merit(tests[segment].value) - merit(tests[segment].rest), 12) for segment in found}
+        for segment in sorted((s for s in found if -changes[s] >= least), key=changes.__getitem__):
             again = self.tests([segment.columns], tuple(kept)).get(segment)
             if again and again.p_value <= self.fdr * len(found) / len(tests):
                 kept.append(segment)
@@ -161,7 +164,7 @@ class _Search:
         statistic = np.abs(intervals.difference(inside, outside, _FAR)[1])
         worse = self.metric.merit(inside.value) < self.metric.merit(outside.value)
         sides = 1 if self.metric.ideal is None else 2
-        return np.minimum(sides * normal_tail(np.where(worse, statistic, -statistic)), 1)
+        return np.asarray(np.minimum(sides * normal_tail(np.where(worse, statistic, -statistic)), 1))
 
     def _from_counts(
         self, metric: CountMetric, subsets: Sequence[_Subset], without: Sequence[_Segment], least: int
@@ -204,7 +207,7 @@ class _Search:
             if metric.pooling and not metric.shares:  # pooled over classes, of which some may be tiny here
                 inflation = widths[1, part] * (widths[0, part] / _FAR) ** 2
                 sign = registry.direction(metric)
-                p_values = np.maximum(p_values, pooled.beyond_class_mix(metric.pooling, sign, *sides, inflation))
+                p_values = np.maximum(p_values, pooled.beyond_class_mix(metric.pooling, sign, sides[0], sides[1], inflation))
             found.append(np.array([sides[0].rows, estimates[0].value, estimates[1].value, p_values]))
         return np.hstack(found)
 

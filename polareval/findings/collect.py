@@ -25,9 +25,9 @@ _IMPORTANCE = (
         "few_rows",
         "order_matters",
     ),
-    *("invalid_answers", "rows_dropped", "overfit", "sample_gap", "decline_over_time", "group_gap", "miscalibrated"),
+    *("invalid_answers", "rows_dropped", "overfit", "sample_gap", "decline_over_time", "calibration_drift", "group_gap", "miscalibrated"),
     *("weak_segment", "weak_class", "miscalibrated_segment", "accuracy_misleads", "ruled_out", "net_benefit"),
-    *("beats_baseline", "calibrated", "no_threshold", "unstable_folds", "unstable_over_time"),
+    *("beats_baseline", "calibration_uncertain", "calibrated", "no_threshold", "unstable_folds", "unstable_over_time"),
     *("approximate", "no_intervals", "left_out"),
 )
 

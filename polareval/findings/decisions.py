@@ -107,10 +107,10 @@ def _benefit(study: Study, name: str, costs: float) -> Iterator[Finding]:
     threshold = 1 / (1 + costs)
     everyone = (study.overall[name]["prevalence"]["value"] or 0) > threshold
     if everyone:
-        saved = Metric("gain", lambda c: 100 * (c.tn - costs * c.fn) / c.total, higher_is_better=True)
+        saved = Metric("gain", lambda c: 1000 * (c.tn - costs * c.fn) / c.total, higher_is_better=True)
         rival, worth = "everyone", "false alarms saved"
     else:
-        saved = Metric("gain", lambda c: 100 * (c.tp - c.fp / costs) / c.total, higher_is_better=True)
+        saved = Metric("gain", lambda c: 1000 * (c.tp - c.fp / costs) / c.total, higher_is_better=True)
         rival, worth = "no one", "positives caught"
     gain = study.estimates([name], [saved])[name]["gain"]
     lower, upper = (gain["value"] if gain[end] is None else gain[end] for end in ("lower", "upper"))
@@ -120,7 +120,7 @@ def _benefit(study: Study, name: str, costs: float) -> Iterator[Finding]:
         else f"a false alarm is as bad as {1 / costs:,.3g} misses"
     )
     evidence = (
-        f"That threshold says that {trade}. At that price, its net gain in {worth} per 100 rows is {estimated(gain)}."
+        f"That threshold says that {trade}. At that price, its net gain in {worth} per 1,000 rows is {estimated(gain, 1)}."
     )
     subject = f"At {cutoff(study.table.find(name).threshold)}, {quoted(name)}"
     if lower > 0:

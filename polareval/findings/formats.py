@@ -22,11 +22,16 @@ def printable(name: object) -> str:
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], str(name))
 
 
-def number(value: float | None) -> str:
-    """A metric: three decimals, and none from a thousand up."""
+def decimals(value: float | None) -> int:
+    """Three, or as many more as show two digits of a small value, such as a rare event's net benefit."""
+    return 1 - math.floor(math.log10(abs(value))) if value is not None and 1e-7 < abs(value) < 0.001 else 3
+
+
+def number(value: float | None, places: int = 3) -> str:
+    """A metric, with no decimals from a thousand up."""
     if value is None or math.isnan(value):
         return UNDEFINED
-    text = format(value, "z,.3f" if abs(value) < 1000 else ",.0f")
+    text = format(value, f"z,.{places}f" if abs(value) < 1000 else ",.0f")
     return text.replace("inf", "∞").replace("-", "−")
 
 
@@ -66,9 +71,9 @@ def p_value(value: float | None) -> str:
     return "< 0.001" if value is not None and value < 0.001 else number(value)
 
 
-def span(lower: float | None, upper: float | None) -> str:
+def span(lower: float | None, upper: float | None, places: int = 3) -> str:
     """An interval, or nothing where there is none."""
-    return "" if lower is None or upper is None else f"{number(lower)} to {number(upper)}"
+    return "" if lower is None or upper is None else f"{number(lower, places)} to {number(upper, places)}"
 
 
 def share(value: float) -> str:

@@ -13,20 +13,31 @@ from polareval.findings.wording import Finding, estimated, joined, quoted
 # With many rows everything is beyond noise, so a finding must also be large enough to matter.
 NEAR_PERFECT, PERFECT = 0.99, 0.999
 ODDS_FACTOR = 1.12  # between the observed and the expected odds, so that errors in a rare event are relative
-SLOPE_FACTOR = 1.2
+LOGIT_SHIFT, SLOPE_FACTOR = 0.2, 1.2
 CALIBRATION_ERROR = 0.025
+_GLOSSES = {
+    "too extreme": "Its high risks are too high, and its low ones too low.",
+    "too timid": "Its high risks are too low, and its low ones too high.",
+}
 
 
 def found_in(study: Study, name: str) -> Iterator[Finding]:
     yield from _ranking(study, name)
     if name not in study.shown or not study.gives_risks(name):
         return
-    if fault := miscalibration(study, name):
-        claim, evidence = fault
-        evidence = joined(evidence or _worst_bin(study, name), "Recalibrate them before they are read as risks.")
-        yield Finding("miscalibrated", "warning", name, claim, evidence, "calibration")
-    elif name == study.leader:
-        yield from _calibrated(study, name)
+    subject, advice = f"The probabilities of {quoted(name)}", "Recalibrate them before they are read as risks."
+    if found := faults(study, name):
+        evidence = joined(_GLOSSES.get(found[0]), _evidence(study, name), advice)
+        yield Finding("miscalibrated", "warning", name, f"{subject} are {' and '.join(found)}.", evidence, "calibration")
+    elif is_miscalibrated(study, name):
+        evidence = joined(_worst_bin(study, name), advice)
+        yield Finding("miscalibrated", "warning", name, f"{subject} are miscalibrated.", evidence, "calibration")
+    elif name == study.leader and (found := faults(study, name, study.alpha)):
+        claim = f"{subject} may be {' and '.join(found)}."
+        yield Finding("calibration_uncertain", "info", name, claim, _evidence(study, name), "calibration")
+    elif name == study.leader and _precise(study, name):
+        claim = f"{subject} can be read as risks."
+        yield Finding("calibrated", "info", name, claim, _evidence(study, name), "calibration")
 
 
 def _ranking(study: Study, name: str) -> Iterator[Finding]:
@@ -65,41 +76,41 @@ def odds_factor(ratio: float, observed: float) -> float:
     return max(odds, 1 / odds)
 
 
-def miscalibration(study: Study, name: str) -> tuple[str, str | None] | None:
-    """A claim, and its evidence if the totals give any, where the probabilities are wrong in level or spread."""
-    rows, subject = study.overall[name], f"The probabilities of {quoted(name)}"
-    ratio, slope = rows.get("observed_expected"), rows.get("calibration_slope")
-    level = spread = None
-    if ratio and study.chance(ratio, 1) < study.blame:
-        if odds_factor(ratio["value"], rows["prevalence"]["value"]) >= ODDS_FACTOR:
-            level = "too low" if ratio["value"] > 1 else "too high"
-    if slope and study.chance(slope, 1) < study.blame and not 1 / SLOPE_FACTOR < slope["value"] < SLOPE_FACTOR:
-        spread = "too extreme" if slope["value"] < 1 else "too timid"
-    if level or spread:
-        texts = [_totals(study, name)] if level else []
-        if spread and slope:
-            high, low = ("high", "low") if slope["value"] < 1 else ("low", "high")
-            gloss = "" if level else f"High risks are too {high} and low ones too {low}. "
-            texts.append(f"{gloss}The calibration slope is {estimated(slope)}, where 1 is right.")
-        return f"{subject} are {' and '.join(filter(None, [level, spread]))}.", joined(*texts)
-    if (rows.get("ece", {}).get("lower") or 0) >= CALIBRATION_ERROR:
-        return f"{subject} are miscalibrated.", None
-    return None
+def faults(study: Study, name: str, level: float | None = None) -> list[str]:
+    """What is wrong with the height and the spread of a model's risks, by tests at this level."""
+    rows, level, found = study.overall[name], level or study.blame, []
+    if "observed_expected" not in rows:
+        return []
+    ratio, slope = rows["observed_expected"], rows["calibration_slope"]
+    misspread = study.chance(slope, 1) < level and not 1 / SLOPE_FACTOR < slope["value"] < SLOPE_FACTOR
+    if study.chance(ratio, 1) < level:
+        # Where most risks are near 0 or 1, a shift of the logit hardly shows in the totals.
+        shifted = not misspread and abs(rows["calibration_intercept"]["value"] or 0) >= LOGIT_SHIFT
+        if shifted or odds_factor(ratio["value"], rows["prevalence"]["value"]) >= ODDS_FACTOR:
+            found.append("too low" if ratio["value"] > 1 else "too high")
+    return [*found, "too extreme" if slope["value"] < 1 else "too timid"] if misspread else found
 
 
-def expected_against_seen(ratio: Row, observed: float, *, weighted: bool) -> str:
-    """Words for observed over expected, to be followed by what is counted."""
+def is_miscalibrated(study: Study, name: str) -> bool:
+    return bool(faults(study, name)) or (study.overall[name].get("ece", {}).get("lower") or 0) >= CALIBRATION_ERROR
+
+
+def expected_against_seen(study: Study, ratio: Row, observed: float) -> str:
+    """Observed over expected in words, without a full stop."""
     if not ratio["value"]:
-        return "expects some, but there are none"
-    if weighted or ratio["positives"] is None:
-        return f"expects {percent(observed / ratio['value'])}, but finds {percent(observed)}"
-    return f"expects {ratio['positives'] / ratio['value']:,.0f}, against {count(ratio['positives'])} seen"
+        return f"It expects some rows {study.event}, and there are none"
+    if study.table.weight:
+        return f"It expects {percent(observed / ratio['value'])} of the rows to be ones {study.event}, and {percent(observed)} are"
+    expected = ratio["positives"] / ratio["value"]
+    return f"It expects {expected:,.0f} rows {study.event}, and there are {count(ratio['positives'])}"
 
 
-def _totals(study: Study, name: str) -> str:
-    ratio, observed = study.overall[name]["observed_expected"], study.overall[name]["prevalence"]["value"]
-    words = expected_against_seen(ratio, observed, weighted=bool(study.table.weight))
-    return f"Of rows {study.event} it {words}: observed over expected is {estimated(ratio)}."
+def _evidence(study: Study, name: str) -> str:
+    rows = study.overall[name]
+    ratio, slope = rows["observed_expected"], rows["calibration_slope"]
+    totals = expected_against_seen(study, ratio, rows["prevalence"]["value"])
+    spread = "" if slope["value"] is None else f", and the calibration slope {estimated(slope)}"
+    return f"{totals}. Observed over expected is {estimated(ratio)}{spread}; 1 is right."
 
 
 def _worst_bin(study: Study, name: str) -> str:
@@ -114,10 +125,7 @@ def _worst_bin(study: Study, name: str) -> str:
     )
 
 
-def _calibrated(study: Study, name: str) -> Iterator[Finding]:
-    """Good news, where there are rows enough to have shown a serious fault."""
-    ratio, slope = (study.overall[name].get(key, {}) for key in ("observed_expected", "calibration_slope"))
-    if all(row.get("lower") is not None and row["lower"] > 2 / 3 and row["upper"] < 3 / 2 for row in (ratio, slope)):
-        claim = f"The probabilities of {quoted(name)} can be read as risks."
-        evidence = f"{_totals(study, name)} The calibration slope is {number(slope['value'])}; 1 is right for both."
-        yield Finding("calibrated", "info", name, claim, evidence, "calibration")
+def _precise(study: Study, name: str) -> bool:
+    """Whether there are rows enough to have shown a serious fault."""
+    rows = (study.overall[name].get(key, {}) for key in ("observed_expected", "calibration_slope"))
+    return all(row.get("lower") is not None and row["lower"] > 2 / 3 and row["upper"] < 3 / 2 for row in rows)

@@ -8,13 +8,15 @@ from polareval.analysis import segments
 from polareval.analysis.levels import FEW_ROWS, POOLED
 from polareval.findings.formats import count, number, percent, printable, share
 from polareval.findings.risks import expected_against_seen, odds_factor
+from polareval.findings.rows import NOTABLE
 from polareval.findings.study import Row, Study, by_model
-from polareval.findings.wording import Finding, chance, estimated, listed, quoted, spoken
+from polareval.findings.wording import Finding, Severity, chance, estimated, joined, listed, quoted, spoken
 
 # With many rows everything is beyond noise, so a finding must also be large enough to matter.
-SHORTFALL = 0.02
+SHORTFALL, GRAVE_SHORTFALL = 0.02, 0.2
 GROUP_GAP = 0.05
 SEGMENT_ODDS_FACTOR = 1.25
+_APART = 1.05  # a level's observed over expected, from the whole model's
 CLASS_SHORTFALL = 0.1
 TAG_RECALL, TAG_AUC = 0.1, 0.6
 _MOST_SEGMENTS, _MOST_GAPS = 2, 3
@@ -29,24 +31,33 @@ def found_in(study: Study, name: str) -> Iterator[Finding]:
 
 
 def _weak_segments(study: Study, name: str) -> Iterator[Finding]:
-    rows = [row for row in study.weak if row["model"] == name and abs(row["difference"]) >= SHORTFALL]
-    for row in [row for row in rows if row["p_adjusted"] < 2 * study.blame][:_MOST_SEGMENTS]:
-        evidence = _errors(study, row) + (
-            f"On those {count(row['n'])} rows its {spoken(study.steady_metric)} is {estimated(row)}, "
-            f"against {number(row['rest'])} on the rest ({chance(row['p_adjusted'])})."
-        )
-        claim = f"{quoted(name)} is weak where {printable(row['segment'])}."
-        yield Finding("weak_segment", "warning", name, claim, evidence, "segments")
+    found = []
+    for row in study.weak:
+        if row["model"] == name and abs(row["difference"]) >= SHORTFALL and row["p_adjusted"] < 2 * study.blame:
+            figures = (
+                f"On those {count(row['n'])} rows its {spoken(study.steady_metric)} is {estimated(row)}, "
+                f"against {number(row['rest'])} on the rest ({chance(row['p_adjusted'])})."
+            )
+            severity = _severity(study, row, grave=abs(row["difference"]) >= GRAVE_SHORTFALL)
+            claim, evidence = f"{quoted(name)} is weak where {printable(row['segment'])}.", joined(_errors(study, row), figures)
+            found.append(Finding("weak_segment", severity, name, claim, evidence, "segments"))
+    yield from sorted(found, key=lambda finding: finding.severity == "info")[:_MOST_SEGMENTS]
+
+
+def _severity(study: Study, row: Row, *, grave: bool) -> Severity:
+    """A large table has some corner where any model slips, so a tiny one is a caution only if the fault is grave."""
+    return "warning" if grave or row["n"] >= NOTABLE * study.rows(row["model"]) else "info"
 
 
 def _errors(study: Study, row: Row) -> str:
     """In plain words, the kind of error that rises most in a weak segment."""
-    if row.get("recall there") is None or row["fpr there"] is None:
+    there, alarms = row.get("recall there"), row.get("fpr there")
+    if there is None or alarms is None:
         return ""
     recall, fpr = (study.overall[row["model"]][key]["value"] for key in ("recall", "fpr"))
-    if recall - row["recall there"] >= row["fpr there"] - fpr:
-        return f"There it misses {share(1 - row['recall there'])} of the rows {study.event}, against {share(1 - recall)} overall. "
-    return f"There it flags {share(row['fpr there'])} of the rows that it should not, against {share(fpr)} overall. "
+    if recall - there >= alarms - fpr:
+        return f"There it misses {share(1 - there)} of the rows {study.event}, against {share(1 - recall)} overall."
+    return f"There it flags {share(alarms)} of the rows that it should not, against {share(fpr)} overall."
 
 
 def _gaps(study: Study, name: str) -> Iterator[Finding]:
@@ -75,37 +86,31 @@ def _contrast(study: Study, gap: Row) -> str:
 
 
 def _miscalibrated_segments(study: Study, name: str) -> Iterator[Finding]:
-    """The level whose risks are furthest off, beyond what is wrong with the model as a whole."""
+    """The level with the most rows misjudged, beyond what is wrong with the model as a whole."""
     whole = study.overall[name].get("observed_expected", {}).get("value")
     if not whole or not study.gives_risks(name):
         return
+    # Risks that are far off everywhere have a ratio that moves with a level's prevalence alone.
+    if odds_factor(whole, study.overall[name]["prevalence"]["value"]) >= SEGMENT_ODDS_FACTOR**2:
+        return
     found = study.levels.filter(pl.col("n") >= FEW_ROWS, pl.col("level").ne_missing(POOLED), model=name)
-    levels = by_model(found.with_columns(model=pl.col("segment") + "=" + pl.col("level").fill_null("")), "metric")
-    faults = []
-    for rows in levels.values():
-        ratio, observed = rows["observed_expected"], rows["prevalence"]["value"]
-        p_value = max(study.chance(ratio, null, len(levels)) for null in (1, whole))
-        apart = abs((ratio["value"] or 0) / whole - 1) >= (SEGMENT_ODDS_FACTOR - 1) / 2
-        if p_value < study.blame and apart and _further_off(ratio["value"], whole):
-            if odds_factor(ratio["value"], observed) >= SEGMENT_ODDS_FACTOR:
-                faults.append((abs(ratio["positives"] * (1 - 1 / max(ratio["value"], 1e-9))), ratio, observed))
-    if faults and not _mostly_off(study, name, whole):
-        _, ratio, observed = max(faults, key=lambda fault: fault[0])
-        where = f"{printable(ratio['segment'])} = {printable(ratio['level'])}"
-        claim = f"The risks of {quoted(name)} are too {'low' if ratio['value'] > 1 else 'high'} where {where}."
-        words = expected_against_seen(ratio, observed, weighted=bool(study.table.weight))
-        evidence = f"Of rows {study.event} it {words}: observed over expected is {estimated(ratio)} there"
-        evidence += f", and {number(whole)} on all rows."
-        yield Finding("miscalibrated_segment", "warning", name, claim, evidence, "segments")
-
-
-def _further_off(ratio: float, whole: float) -> bool:
-    return not min(whole, 1) <= ratio <= max(whole, 1)
-
-
-def _mostly_off(study: Study, name: str, whole: float) -> bool:
-    """Whether the risks are so far off everywhere that their ratio moves with a level's prevalence alone."""
-    return odds_factor(whole, study.overall[name]["prevalence"]["value"]) >= SEGMENT_ODDS_FACTOR**2
+    ratios, shares = found.filter(metric="observed_expected"), found.filter(metric="prevalence")["value"]
+    off = [
+        row
+        for row in ratios.with_columns(observed=shares).drop_nulls("value").to_dicts()
+        if max(study.chance(row, null, ratios.height) for null in (1, whole)) < study.blame
+        and not min(whole, 1) / _APART <= row["value"] <= max(whole, 1) * _APART
+        and odds_factor(row["value"], row["observed"]) >= SEGMENT_ODDS_FACTOR
+    ]
+    if worst := max(off, key=lambda row: row["positives"] * abs(1 - 1 / (row["value"] or 1)), default=None):
+        where = f"{printable(worst['segment'])} = {printable(worst['level'])}"
+        claim = f"The risks of {quoted(name)} are too {'low' if worst['value'] > 1 else 'high'} where {where}."
+        evidence = (
+            f"{expected_against_seen(study, worst, worst['observed'])}. "
+            f"Observed over expected is {estimated(worst)} there, and {number(whole)} on all rows."
+        )
+        severity = _severity(study, worst, grave=odds_factor(worst["value"], worst["observed"]) >= 2)
+        yield Finding("miscalibrated_segment", severity, name, claim, evidence, "segments")
 
 
 def _weak_tags(study: Study, name: str) -> Iterator[Finding]:

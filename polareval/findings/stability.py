@@ -17,6 +17,7 @@ from polareval.findings.wording import Finding, Severity, chance, quoted, spoken
 # With many rows everything is beyond noise, so a finding must also be large enough to matter.
 SWING = 0.03
 OVERFIT = 0.05
+DRIFT = 0.15  # in observed over expected
 _FEW_PERIODS = 9
 _OUTLIER = 5  # robust standard deviations between periods; real days have heavy tails
 
@@ -34,6 +35,7 @@ def found_in(study: Study) -> Iterator[Finding]:
             yield Finding(
                 "sample_gap", "warning", name, f"{quoted(name)} does not hold up in every sample.", swing, "samples"
             )
+    yield from _calibration_drift(study)
     if decline := _decline(study, periods):
         yield Finding(
             "decline_over_time", "warning", name, f"{quoted(name)} has got worse over time.", decline, "trend"
@@ -100,16 +102,37 @@ def _stands_out(study: Study, periods: pl.DataFrame) -> bool:
 
 
 def _decline(study: Study, periods: pl.DataFrame) -> str | None:
-    """The evidence, if the last third of the periods is worse than the first by more than periods differ."""
+    metric, (early, late, p_value) = study.steady_metric, _thirds(periods)
+    if p_value >= study.blame or direction(metric) * (early - late) < SWING * unit(metric, early):
+        return None
+    return f"Its {spoken(metric)} {_moved(periods, early, late, p_value)}"
+
+
+def _calibration_drift(study: Study) -> Iterator[Finding]:
+    """Risks can go stale while they rank as well as ever, and early errors can cancel late ones in the total."""
+    if study.trend is None or not study.gives_risks(study.leader):
+        return
+    periods = study.trend.filter(pl.col("n") >= FEW_ROWS, model=study.leader, metric="observed_expected")
+    early, late, p_value = _thirds(periods := periods.drop_nulls("value"))
+    if p_value < study.blame and abs(late - 1) >= DRIFT and abs(late - early) >= DRIFT and abs(late - 1) > abs(early - 1) / 2:
+        claim = f"The risks of {quoted(study.leader)} have become too {'low' if late > 1 else 'high'}."
+        evidence = f"Observed over expected {_moved(periods, early, late, p_value)}"
+        yield Finding("calibration_drift", "warning", study.leader, claim, evidence, "trend")
+
+
+def _thirds(periods: pl.DataFrame) -> tuple[float, float, float]:
+    """The means of the first and the last third, and the p-value of their gap given how periods differ anyway."""
     if periods.height < _FEW_PERIODS:
-        return None
-    size, metric = periods.height // 3, study.steady_metric
+        return 0, 0, 1
+    size = periods.height // 3
     early, late = periods["value"][:size].to_numpy(), periods["value"][-size:].to_numpy()
-    fall = direction(metric) * (early.mean() - late.mean())
-    p_value = float(student(fall / max(np.sqrt((early.var(ddof=1) + late.var(ddof=1)) / size), 1e-12), 2 * size - 2))
-    if fall < SWING * unit(metric, early.mean()) or p_value >= study.blame:
-        return None
+    error = max(np.sqrt((early.var(ddof=1) + late.var(ddof=1)) / size), 1e-12)
+    return early.mean(), late.mean(), float(student((early.mean() - late.mean()) / error, np.array(2 * size - 2)))
+
+
+def _moved(periods: pl.DataFrame, early: float, late: float, p_value: float) -> str:
+    size = periods.height // 3
     return (
-        f"Its {spoken(metric)} averages {number(early.mean())} in the first {size:,} periods, and "
-        f"{number(late.mean())} in the {size:,} since {printable(periods['group'][-size])} ({chance(p_value)})."
+        f"averages {number(early)} in the first {size:,} periods, and {number(late)} in the {size:,} "
+        f"since {printable(periods['group'][-size])} ({chance(p_value)})."
     )

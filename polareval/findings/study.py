@@ -275,11 +275,12 @@ class Study:
 
     @cached_property
     def trend(self) -> pl.DataFrame | None:
-        """The group metric and the steady metric by `model` and `group`, the period, for the latest periods."""
+        """The same by period, for the latest periods; for risks, with observed over expected."""
         if self.table.time is None:
             return None
         log.info("Measuring the trend")
-        found = trend.trend(self.table.only(*self.shown), unique([self.group_metric, self.steady_metric]))
+        risks = self.risk_metrics[:1] if self.gives_risks(self.leader) else []
+        found = trend.trend(self.table.only(*self.shown), unique([self.group_metric, self.steady_metric, *risks]))
         found = found.rename({"period": "group"}).drop_nulls("group")
         return found.filter(pl.col("group").rank("dense", descending=True) <= MOST_PERIODS)
 
@@ -320,7 +321,8 @@ class Study:
             return []
         log.info("Searching the segments")
         rates = self.possible("recall", "fpr") if self.decides(self.leader) and not self.suffix else []
-        return weakness.weak_segments(self.table.only(*names), self.steady_metric, beside=rates).to_dicts()
+        named = self.steady_metric if self.named and self.steady_metric is self.metric else None
+        return weakness.weak_segments(self.table.only(*names), named, beside=rates).to_dicts()
 
     def possible(self, *names: str) -> list[AnyMetric]:
         """The metrics that at least one model can have."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from polareval.analysis.comparison import compare
 from polareval.analysis.ranking import BREAK_EVEN, search_metric
 from polareval.findings import risks
-from polareval.findings.formats import count, cutoff, number, share, span
+from polareval.findings.formats import count, cutoff, decimals, number, share, span
 from polareval.findings.study import Study
 from polareval.findings.wording import (
     Finding,
@@ -132,9 +132,10 @@ def _lead(study: Study) -> tuple[str, str, str]:
     row = study.margins[level[0]] if level else tested[0]
     sign = 1 if row["difference"] <= 0 else -1  # the leader is ahead, whichever way the metric runs
     ends = sorted(-sign * row[end] for end in ("lower", "upper") if row[end] is not None)
-    support = [span(*ends)] if ends and (not level or ends[0] <= 0) else []
+    places = 3 if level else decimals(row["difference"])
+    support = [span(ends[0], ends[1], places)] if ends and (not level or ends[0] <= 0) else []
     support.append(chance(row["p_adjusted"]))
-    margin = f"Its margin over {quoted(row['model'])} is {number(-sign * row['difference'])} ({'; '.join(support)})."
+    margin = f"Its margin over {quoted(row['model'])} is {number(-sign * row['difference'], places)} ({'; '.join(support)})."
     if not level:
         slight = "slight, but " if abs(row["difference"]) < _SLIGHT * abs(top["value"]) else ""
         return "clear_lead", f"{claim}, and the lead is {slight}beyond noise.", margin
@@ -145,10 +146,10 @@ def _lead(study: Study) -> tuple[str, str, str]:
 
 def _sounder(study: Study, level: list[str]) -> str:
     """Among models that rank alike, the one whose probabilities can be believed."""
-    if study.decides(study.leader) or not risks.miscalibration(study, study.leader):
+    if study.decides(study.leader) or not risks.is_miscalibrated(study, study.leader):
         return ""
     able = [name for name in level if name in study.shown and study.gives_risks(name)]
-    sound = [name for name in able if not risks.miscalibration(study, name)]
+    sound = [name for name in able if not risks.is_miscalibrated(study, name)]
     return f"If you need the probabilities, prefer {quoted(sound[0])}, whose own hold up." if sound else ""
 
 
@@ -173,29 +174,20 @@ def _terms(study: Study) -> str:
 
 def _in_plain_words(study: Study) -> str:
     """What the leader does, for a reader who knows no metric."""
-    name, rows = quoted(study.leader), study.headline
-    value = {key: row["value"] for key, row in rows.items()}
-    if study.table.multilabel and not study.decides(study.leader):
-        auc = value.get("roc_auc_macro")
-        return (
-            ""
-            if auc is None
-            else f"For the average tag, {name} scores a row that has it above one that does not {share(auc)} of the time; a coin would 50%."
-        )
-    if study.table.multilabel:
-        return f"{name} gets every tag right in {share(value['accuracy'])} of the rows."
-    if study.suffix:
-        return "" if value.get("accuracy") is None else f"{name} gets {share(value['accuracy'])} of the rows right."
-    if study.decides(study.leader) or study.leader in study.contest.searches:
-        if value["recall"] is None:
+    name, value = quoted(study.leader) if study.names[1:] else "it", {k: row["value"] for k, row in study.headline.items()}
+    if not (study.decides(study.leader) or study.leader in study.contest.searches):
+        if (auc := value.get(f"roc_auc{study.suffix}")) is None:
             return ""
-        if value["precision"] is None:
-            return f"{name} flags no row at all."
-        caught = f"{name} catches {share(value['recall'])} of the rows {study.event}"
-        return f"{caught}, and {share(1 - value['precision'])} of its alarms are false."
-    if value.get("roc_auc") is None:
+        kind = "with a tag" if study.table.multilabel else study.event
+        return f"Shown a row {kind} and one of the rest, {name} scores the first higher {share(auc)} of the time."
+    subject = "It" if name == "it" else name
+    if study.table.multilabel:
+        return f"{subject} gets every tag right in {share(value['accuracy'])} of the rows."
+    if study.suffix:
+        return f"{subject} gets {share(value['accuracy'])} of the rows right."
+    if value["precision"] is None:
+        return f"{subject} flags no row at all."
+    if value["recall"] is None:
         return ""
-    return (
-        f"Given a row {study.event} and another, {name} scores the first higher "
-        f"{share(value['roc_auc'])} of the time; a coin would 50%."
-    )
+    caught = f"{subject} catches {share(value['recall'])} of the rows {study.event}"
+    return f"{caught}, and {share(1 - value['precision'])} of its alarms are false."

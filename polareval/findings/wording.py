@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from polareval.engine.metrics.base import AnyMetric
-from polareval.findings.formats import number, p_value, printable, span
+from polareval.findings.formats import decimals, number, p_value, printable, span
 
 Severity = Literal["critical", "warning", "info"]
 
@@ -43,10 +43,11 @@ def spoken(metric: AnyMetric) -> str:
     return title if keeps_capital or not title[1:2].islower() else title[0].lower() + title[1:]
 
 
-def estimated(row: Mapping[str, Any]) -> str:
+def estimated(row: Mapping[str, Any], places: int | None = None) -> str:
     """A value with its interval, where it has one."""
-    interval = span(row["lower"], row["upper"])
-    return number(row["value"]) + (f" ({interval})" if interval else "")
+    places = places or decimals(row["value"])
+    interval = span(row["lower"], row["upper"], places)
+    return number(row["value"], places) + (f" ({interval})" if interval else "")
 
 
 def chance(p: float) -> str:

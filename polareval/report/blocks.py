@@ -11,7 +11,6 @@ from polareval.report.figures import Figure, Scale
 Form = Literal["text", "number", "signed", "count", "percent", "cutoff", "p_value"]
 _WRITERS: dict[Form, Callable[[Any], str]] = {
     "text": lambda value: "" if value is None else formats.printable(value),
-    "number": formats.number,
     "signed": formats.signed,
     "count": formats.count,
     "percent": formats.percent,
@@ -41,6 +40,7 @@ class Column:
     title: str
     form: Form = "number"
     remark: str = ""
+    places: int = 3  # of a number and its interval
     plot: bool = False  # its intervals are also drawn, beside it
     metric: bool = False  # the key is a metric's name
 
@@ -49,7 +49,9 @@ class Column:
         return cls(metric.name, metric.title, metric=True, **more)
 
     def text(self, cell: Cell) -> str:
-        return cell.value if isinstance(cell.value, str) else _WRITERS[self.form](cell.value)
+        if isinstance(cell.value, str):
+            return cell.value
+        return formats.number(cell.value, self.places) if self.form == "number" else _WRITERS[self.form](cell.value)
 
 
 @dataclass(frozen=True)

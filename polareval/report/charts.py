@@ -32,8 +32,13 @@ def label(name: object) -> str:
 
 def axis(title: str | None, domain: Sequence[float] | None = None, *, percent: bool = False, **scale: Any) -> Axis:
     """A numeric axis, fitted to the data unless a domain is given."""
-    fitted = alt.Scale(domain=list(domain), nice=False, **scale) if domain else alt.Scale(**{"zero": False} | scale)
-    ticks = alt.Axis(grid=True, format="~%" if percent else alt.Undefined)
+    scale = ({"domain": list(domain), "nice": False} if domain else {"zero": False}) | scale
+    fitted, ticks = alt.Scale(**scale), alt.Axis(grid=True, format="~%" if percent else alt.Undefined)
+    if domain and scale.get("type") == "log":
+        factors = (1,) if domain[1] > 500 * domain[0] else (1, 3) if domain[1] > 30 * domain[0] else (1, 2, 5)
+        values = (factor / 10**power for power in range(12) for factor in factors)
+        ticks.values = sorted(value for value in values if domain[0] <= value <= domain[1])
+        ticks.labelExpr = "format(datum.value, '~%')"  # Vega would leave most of them blank
     return {"type": "quantitative", "title": title and label(title), "scale": fitted, "axis": ticks}
 
 
@@ -92,14 +97,17 @@ def points(frame: pl.DataFrame, pens: Mapping[str, Pen]) -> alt.Chart:
 
 
 def histogram(
-    frame: pl.DataFrame, pens: Mapping[str, Pen], threshold: float | None, title: str = "Share of the class"
+    frame: pl.DataFrame, pens: Mapping[str, Pen], threshold: float | None, x: Axis | None = None
 ) -> alt.LayerChart:
     """Overlaid outlines for each `series`, with bins from `start` to `end` that are `share` high."""
     ends = frame.unique("series", keep="last", maintain_order=True).with_columns(start="end")
-    at = alt.X(field="start", **axis("Score", nice=False)), alt.Y(field="share", stack=None, **axis(title, percent=True, zero=True))
+    outlines = alt.Chart().encode(
+        alt.X(field="start", **(x or axis("Score", nice=False))),
+        alt.Y(field="share", stack=None, **axis("Share of the class", percent=True, zero=True)),
+    )
     layers = [
-        alt.Chart().mark_area(interpolate="step-after", opacity=0.25).encode(*at, _colour(pens, listed=False)),
-        alt.Chart().mark_line(interpolate="step-after", strokeWidth=1.5).encode(*at, _colour(pens)),
+        outlines.mark_area(interpolate="step-after", opacity=0.25).encode(_colour(pens, listed=False)),
+        outlines.mark_line(interpolate="step-after", strokeWidth=1.5).encode(_colour(pens)),
     ]
     rules = [] if threshold is None else [_guide({"x": threshold})]
     return _layered(pl.concat([frame, ends]), layers + rules, LOW)
@@ -119,7 +127,7 @@ def intervals(frame: pl.DataFrame, pens: Mapping[str, Pen], title: str) -> alt.L
 def matrix(frame: pl.DataFrame) -> alt.LayerChart:
     """A confusion matrix of `actual` by `predicted`, shaded by `share` and lettered with `text`."""
     classes = frame["actual"].n_unique()
-    whole = {"labelLimit": _WHOLE_LABELS, "maxExtent": _WHOLE_LABELS}
+    whole: dict[str, Any] = {"labelLimit": _WHOLE_LABELS, "maxExtent": _WHOLE_LABELS}
     cells = alt.Chart().encode(
         alt.X("predicted:N", sort=None, title="Predicted", axis=alt.Axis(labelAngle=-30, **whole)),
         alt.Y("actual:N", sort=None, title="Actual", axis=alt.Axis(**whole)),
@@ -137,7 +145,8 @@ def panels(charts: Mapping[str, alt.LayerChart]) -> alt.LayerChart | alt.ConcatC
     titled = [chart.properties(title=label(name)) for name, chart in charts.items()]
     if len(titled) == 1:
         return titled[0]
-    return alt.ConcatChart(concat=titled, columns=3).resolve_scale(color="independent", strokeDash="independent")
+    apart = alt.Resolve(scale=alt.ScaleResolveMap(color="independent", strokeDash="independent"))
+    return alt.ConcatChart(concat=titled, columns=3, resolve=apart)
 
 
 def _colour(pens: Mapping[str, Pen], *, listed: bool = True) -> alt.Color:
@@ -149,7 +158,8 @@ def _colour(pens: Mapping[str, Pen], *, listed: bool = True) -> alt.Color:
 
 def _guide(position: Mapping[str, float]) -> alt.Chart:
     rule = alt.Chart({"values": [{}]}).mark_rule(color=MUTED, strokeDash=[4, 3])
-    return rule.encode(**{channel: alt.datum(float(value)) for channel, value in position.items()})
+    channels: dict[str, Any] = {channel: alt.datum(float(value)) for channel, value in position.items()}
+    return rule.encode(**channels)
 
 
 def _epoch(times: pl.Series) -> pl.Series:
@@ -173,4 +183,4 @@ def _data(frame: pl.DataFrame) -> dict[str, Any]:
 
 def _layered(frame: pl.DataFrame, layers: Sequence[alt.Chart], size: Size) -> alt.LayerChart:
     apart = alt.Resolve(legend=alt.LegendResolveMap(color="independent", strokeDash="independent"))
-    return alt.LayerChart(_data(frame), layers, resolve=apart, width=size["width"], height=size["height"])
+    return alt.LayerChart(data=_data(frame), layer=layers, resolve=apart, width=size["width"], height=size["height"])

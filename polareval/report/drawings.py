@@ -24,7 +24,6 @@ RATE_PENS = {
     "False positive rate": Pen(MUTED, "dotted"),
 }
 MOST_BANDS = 3  # more shaded intervals would hide each other
-_SMALL_RISK = 0.05
 
 
 class Drawings:
@@ -68,7 +67,7 @@ class Drawings:
         )
         shares = pl.concat([part[side] for part in (curve, dots) for side in "xy"]).drop_nulls().to_numpy()
         scores, top = dots["x"].to_numpy(), max(float(shares.max()), 1e-9)
-        if 0 < np.median(scores) < _SMALL_RISK and top > 10 * scores.min():
+        if 0 < np.median(scores) < distribution.SMALL_RISK and top > 10 * scores.min():
             ends, scale = [max(scores.min() / 2, top / 1e4), min(1, 1.5 * top)], {"type": "log", "clamp": True}
         else:
             ends, scale = [0, 1 if top > 0.6 else 1.1 * top], {}
@@ -111,7 +110,7 @@ class Drawings:
         found = self.gains_table.filter(pl.col("class") == of)
         frame = found.select(series="model", x="share_of_rows", y="share_of_positives")
         origins = frame.unique("series", maintain_order=True).with_columns(x=0.0, y=0.0)
-        x, y = axis("Share of rows, from the top score", UNIT), axis("Share of positives caught", UNIT)
+        x, y = axis("Share of rows, from the top score", UNIT), axis("Positives caught", UNIT)
         return self._lines(pl.concat([origins, frame]), x, y, DIAGONAL)
 
     def lift(self, of: str) -> alt.LayerChart:
@@ -130,7 +129,10 @@ class Drawings:
             series=pl.col("actual").replace_strict([False, True], list(sides)),
             share=pl.col("count") / pl.col("count").sum().over("actual"),
         )
-        return charts.histogram(frame, sides, self._threshold(name))
+        low, high = frame["start"][0], frame["end"][-1]
+        spread = self.table.find(name).probabilistic and low > 0  # the bins of small risks widen geometrically
+        x = axis("Score", [low, high], percent=True, type="log", clamp=True) if spread else None
+        return charts.histogram(frame, sides, self._threshold(name), x)
 
     def thresholds(self, name: str, of: str) -> alt.LayerChart:
         found = self.points.filter(pl.col("threshold").is_finite(), pl.col("class") == of, model=name)
@@ -152,14 +154,14 @@ class Drawings:
         cells = cells.join(found, ["actual", "predicted"], "left", maintain_order="left").drop("model").fill_null(0)
         return charts.matrix(cells.with_columns(text=pl.Series([count(size) for size in cells["count"]])))
 
-    def trend(self, periods: pl.DataFrame, title: str | None) -> alt.LayerChart:
+    def trend(self, periods: pl.DataFrame, title: str | None, ideal: float | None = None) -> alt.LayerChart:
         """From a metric's `value`, `lower` and `upper` by `model` and `group`."""
         found = periods.filter(pl.col("model").is_in(list(self.pens)))
         frame = found.select(*self._band, series="model", x="group", y="value", marked=pl.col("group").n_unique() <= 40)
         if not (frame["x"].dtype.is_temporal() or frame["x"].dtype.is_numeric()):
             return self.intervals(found, title or "")
         x = charts.time_axis(frame["x"]) if frame["x"].dtype.is_temporal() else axis(None)
-        return charts.lines(frame, self.pens, x, axis(title), size=WIDE)
+        return charts.lines(frame, self.pens, x, axis(title), [] if ideal is None else [{"y": ideal}], WIDE)
 
     def intervals(self, groups: pl.DataFrame, title: str) -> alt.LayerChart:
         names = pl.Series("group", map(str, groups["group"]), pl.String)  # Polars cannot cast a duration to text

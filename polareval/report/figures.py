@@ -24,7 +24,6 @@ _THEME = {
     "aria": False,
     "background": None,
     "font": "sans-serif",
-    "legend": {"disable": True},
     "view": {"stroke": None},
     "axis": {
         "domainColor": FAINT,
@@ -69,11 +68,16 @@ class Figure:
 
         # Fixed margins keep the plots of neighbouring figures the same size and in line.
         frame = {"autosize": "none", "padding": {"left": 52, "right": 16, "top": 8, "bottom": 38}, "config": _THEME}
-        spec = self.spec | frame | ({"width": _NARROW} if narrow else {})
+        layers = [layer | {"encoding": _no_legend(layer["encoding"])} for layer in self.spec["layer"]]
+        spec = self.spec | frame | {"layer": layers} | ({"width": _NARROW} if narrow else {})
         opening, body = vl_convert.vegalite_to_svg(spec, allowed_base_urls=[]).split(">", 1)
         return Markup('{} role="img"><title>{}</title>{}').format(
             Markup(re.sub(r' (width|height|class)="[^"]*"', "", opening)), self.alt, Markup(body)
         )
+
+
+def _no_legend(encoding: dict[str, Any]) -> dict[str, Any]:
+    return {key: to | {"legend": None} if "legend" in to else to for key, to in encoding.items()}
 
 
 @dataclass(frozen=True)

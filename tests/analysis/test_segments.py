@@ -1,5 +1,7 @@
 """Levels, gaps and the search for weak segments."""
 
+from datetime import date, datetime, timedelta
+
 import numpy as np
 import polars as pl
 import pytest
@@ -45,14 +47,25 @@ def test_a_weak_segment_is_set_against_the_rest_of_the_rows():
     inside, outside = (
         balanced_accuracy_score(part["y"], part["s"] >= 0.5) for part in (frame.filter(weak), frame.filter(~weak))
     )
-    found = only(segmented(frame).weak_segments())
+    found = only(segmented(frame).with_threshold(0.5).weak_segments())
     assert (found["n"], found["value"], found["rest"]) == approx((frame.filter(weak).height, inside, outside))
+    alone = only(segmented(frame.filter(weak)).metrics("balanced_accuracy"))
+    assert (found["lower"], found["upper"]) == approx((alone["lower"], alone["upper"]))
     assert segmented(frame).weak_segments(depth=1)["segment"][0] == "region = west"
     assert "and" not in "".join(segmented(frame).weak_segments(min_rows=2000)["segment"])
 
 
 def test_differences_in_prevalence_alone_are_no_weakness():
     assert segmented(population(pl.lit(False))).weak_segments().is_empty()
+
+
+def test_true_risks_are_searched_on_their_ranking_and_have_no_weak_segment():
+    random = np.random.default_rng(0)
+    group = random.integers(3, size=150_000)
+    risk = 1 / (1 + np.exp(2 * group - 1.5 * random.normal(size=len(group))))
+    ev = pe.evaluate({"y": random.random(len(group)) < risk, "s": risk, "g": group}, "y", score="s", segments="g")
+    assert ev.weak_segments().is_empty()
+    assert "g = 2" in ev.weak_segments("balanced_accuracy")["segment"]
 
 
 def test_two_rare_classes_missed_once_each_are_no_weakness():
@@ -73,6 +86,25 @@ def test_many_numbers_fall_into_bands_of_equal_size():
     assert found["level"].to_list() == ["1 to 40", "41 to 80", "81 to 120", "121 to 160", "161 to 200", None]
     assert found["n"].to_list() == [40] * 5 + [1]
     assert found["note"].to_list() == [None] * 5 + ["small group: under 30 rows"]
+
+
+def test_many_dates_fall_into_bands_too():
+    found = levels([date(2026, 1, 1) + timedelta(day) for day in range(120)])
+    assert found.select("level", "n").row(0) == ("2026-01-01 to 2026-01-24", 24)
+
+
+@pytest.mark.parametrize(("minutes", "periods"), [(40, 40), (150, 15), (23 * 60, 23), (10 * 24 * 60, 10)])
+def test_a_trend_takes_periods_that_suit_its_span(minutes, periods):
+    times = [datetime(2026, 1, 1) + timedelta(minutes=minute) for minute in range(minutes)]
+    frame = tables.binary(0, minutes).with_columns(at=pl.Series(times))
+    assert pe.evaluate(frame, label="y", score="s", time="at").trend("accuracy").height == periods
+
+
+def test_a_group_that_the_report_marks_as_small_is_in_no_gap():
+    groups = {"a": (30, 20, 10, 20), "b": (30, 5, 10, 35), "nine positives": (6, 0, 3, 23), "rare": (2, 150, 2, 50)}
+    frame = pl.concat(from_counts(*cells).with_columns(g=pl.lit(name)) for name, cells in groups.items())
+    gap = only(pe.evaluate(frame, label="y", prediction="p").gaps("g", "fpr"))
+    assert (gap["lowest"], gap["highest"]) == ("b", "rare")
 
 
 def test_rare_levels_are_pooled_only_where_there_are_many():

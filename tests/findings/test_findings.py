@@ -142,9 +142,9 @@ def test_a_chosen_threshold_is_judged_at_the_costs_that_it_states(said, healthy)
     rows = healthy()
     found = said(pe.evaluate(rows, "y", score="s", threshold=0.2))
     spared = rows.filter(pl.col("s") < 0.2)["y"]
-    saved = 100 * ((~spared).sum() - 4 * spared.sum()) / rows.height
+    saved = 1000 * ((~spared).sum() - 4 * spared.sum()) / rows.height
     assert "a miss is as bad as 4 false alarms" in found["net_benefit"]["text"]
-    assert f"false alarms saved per 100 rows is {saved:.3f} (" in found["net_benefit"]["text"]
+    assert f"false alarms saved per 1,000 rows is {saved:.1f} (" in found["net_benefit"]["text"]
     assert not found.keys() & {"better_threshold", "no_gain", "accuracy_misleads"}
 
 
@@ -175,7 +175,7 @@ def test_risks_that_are_a_little_high_everywhere_are_counted(said, healthy):
     rows = healthy(20_000, prevalence=0.07).with_columns(s=odds / (1 + odds))
     text = said(pe.evaluate(rows, "y", score="s"))["miscalibrated"]["text"]
     assert "are too high" in text
-    assert f"expects {rows['s'].sum():,.0f}, against {rows['y'].sum():,} seen" in text
+    assert f"expects {rows['s'].sum():,.0f} rows where y = true, and there are {rows['y'].sum():,}" in text
 
 
 def test_a_segment_whose_risks_alone_are_wrong_is_named(said, healthy):

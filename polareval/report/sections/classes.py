@@ -107,7 +107,7 @@ def _classic(study: Study, names: list[str]) -> Table:
         Row({key: Cell(row[key]) for key in (*_RATES, "support")}, row["class"], row["model"])
         for row in found.iter_rows(named=True)
     ]
-    kinds = ("macro", "weighted")
+    kinds, subject = ("macro", "weighted"), "each model" if names[1:] else quoted(names[0])
     means = study.estimates(names, study.possible(*(f"{rate}_{kind}" for rate in _RATES for kind in kinds)))
     rows += [
         Row(
@@ -121,7 +121,7 @@ def _classic(study: Study, names: list[str]) -> Table:
     ]
     return Table(
         title="Class by class",
-        intro=f"How {'each model' if names[1:] else quoted(names[0])} does with each class in turn taken as the positive one.",
+        intro=f"How {subject} does with each class in turn taken as the positive one.",
         heading="Class",
         columns=[*map(Column.of, study.possible(*_RATES)), Column("support", "Support", "count")],
         rows=rows,
@@ -152,7 +152,7 @@ def answers(study: Study) -> Section | None:
         right = float(own.filter(pl.col("actual") == pl.col("predicted"))["count"].sum())
         worst = cells.group_by("actual").agg(pl.sum("count")).sort(-pl.col("count"), "actual")["actual"].first()
         values = {"none": none, "share": none / total, "answered": right / (total - none) if total > none else None}
-        found = {key: Cell(value) for key, value in values.items()} | {"worst": Cell(worst and str(worst))}
+        found = {key: Cell(value) for key, value in values.items()} | {"worst": Cell("" if worst is None else str(worst))}
         rows.append(Row(found | {"accuracy": Cell.of(study.overall[name]["accuracy"])}, model=name))
     columns = [
         Column("none", "Rows", "count"),

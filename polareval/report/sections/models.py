@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from polareval.engine.metrics.base import AnyMetric
+from polareval.findings.formats import decimals
 from polareval.findings.study import Study
 from polareval.findings.wording import joined, listed, quoted, sentence, spoken
 from polareval.report.blocks import Cell, Column, Row, Section, Table, section
@@ -60,18 +61,14 @@ def _ranking(study: Study) -> Table:
         if margin := study.margins.get(name):
             cells |= {"margin": Cell.of(margin, "difference"), "p": Cell(margin["p_adjusted"])}
         rows.append(Row(cells, model=name))
-    columns = [Column("rank", "Rank", "count"), Column.of(metric, plot=True)]
+    places = decimals(study.standings[study.leader]["value"])
+    columns = [Column("rank", "Rank", "count"), Column.of(metric, plot=True, places=places)]
     if contest.searches:
         columns.append(Column("threshold", "Threshold", "cutoff"))
     columns += [Column.of(rule.metric, remark=f"needs {rule.operator} {rule.limit:g}") for rule in rules]
-    better = (
-        "nearer " + f"{metric.ideal:g}"
-        if metric.ideal is not None
-        else "higher"
-        if metric.higher_is_better
-        else "lower"
-    )
-    intro = f"{'Ranked' if study.names[1:] else 'Judged'} by {spoken(metric)}, where {better} is better. {metric.definition}"
+    better = "higher" if metric.higher_is_better else "lower" if metric.ideal is None else f"nearer {metric.ideal:g}"
+    verb = "Ranked" if study.names[1:] else "Judged"
+    intro = f"{verb} by {spoken(metric)}, where {better} is better. {metric.definition}"
     notes = []
     if study.margins:
         columns += [Column("margin", "Against the leader", "signed"), Column("p", "Adjusted p", "p_value")]
@@ -95,7 +92,7 @@ def metric_table(
     *,
     title: str = "",
     intro: str = "",
-    baseline: tuple[str, Mapping[str, float]] | None = None,
+    baseline: tuple[str, Mapping[str, float | None]] | None = None,
 ) -> Table | None:
     """Models by metrics, with the best value of each metric marked and the engine's remarks, each said once."""
     if not names or not metrics:

@@ -1,8 +1,9 @@
 """The sections on scores: how they rank the rows, and whether they come true."""
 
+from typing import Any
+
 import polars as pl
 
-from polareval.analysis.distribution import round_step
 from polareval.findings.formats import cutoff, number
 from polareval.findings.study import Study, by_model
 from polareval.findings.wording import joined, listed, quoted
@@ -13,6 +14,7 @@ from polareval.report.figures import Figure
 from polareval.report.sections.models import metric_table
 
 _MOST_CLASSES = 6
+_ROUND = ("1.0000", "2.0000", "3.0000", "5.0000")
 _ROC = (
     "What catching more positives costs in false alarms. Nearer the top left is better; the dashed diagonal is chance."
 )
@@ -95,14 +97,12 @@ def benefit(study: Study, drawings: Drawings) -> Section | None:
         return None
     own = Drawings(study.table, names)
     found = by_model(own.benefits, "threshold")
-    thresholds = list(found[names[0]])
-    step = round_step(thresholds[-1], 6)
-    thresholds = [at for at in thresholds if abs(at / step - round(at / step)) < 1e-6]
+    thresholds = [at for at in found[names[0]] if f"{at:e}".startswith(_ROUND)][-6:]
     rows = [
-        Row({cutoff(at): Cell.of(found[name][at], "net_benefit") for at in thresholds}, model=name) for name in names
+        Row({cutoff(at): _per_thousand(found[name][at]) for at in thresholds}, model=name) for name in names
     ]
     rows.append(
-        Row({cutoff(at): Cell(found[names[0]][at]["treat_all"]) for at in thresholds}, "Flag everyone", muted=True)
+        Row({cutoff(at): Cell(1000 * found[names[0]][at]["treat_all"]) for at in thresholds}, "Flag everyone", muted=True)
     )
     intro = (
         "Whether acting on the risks beats having no model. A threshold states your costs: at 10%, one miss is as bad "
@@ -113,8 +113,13 @@ def benefit(study: Study, drawings: Drawings) -> Section | None:
     return section(
         "Net benefit",
         Figures(intro=intro, figures=[Figure("Decision curve", own.decision_curve(), alt, legend=own.benefit_pens)]),
-        Table(heading="Net benefit at", columns=[Column(cutoff(at), cutoff(at)) for at in thresholds], rows=rows),
+        Table(heading="Per 1,000 rows, at", columns=[Column(cutoff(at), cutoff(at), places=1) for at in thresholds], rows=rows),
     )
+
+
+def _per_thousand(row: dict[str, Any]) -> Cell:
+    value, lower, upper = (None if row[key] is None else 1000 * row[key] for key in ("net_benefit", "lower", "upper"))
+    return Cell(value, lower, upper)
 
 
 def histogram(drawings: Drawings, name: str, positive: str, size: charts.Size, *, explained: bool) -> Figure:

@@ -58,9 +58,12 @@ def _telling(study: Study, levels: pl.DataFrame) -> list[str]:
 
 def _weak(study: Study) -> Block:
     overlaps = ", and every overlap of two groups," if study.table.segments[1:] else ""
-    intro = f"Every group of {FEW_ROWS} rows or more{overlaps} was tested against the rest of the rows on {spoken(study.steady_metric)}."
+    intro = (
+        f"Every group of {FEW_ROWS} rows or more{overlaps} was tested against the rest of the rows "
+        f"on {spoken(study.steady_metric)}."
+    )
     if not study.weak:
-        return Block(intro=f"{intro} None does worse beyond noise for {listed(study.contenders)}.")
+        return Block(intro=f"{intro} None does markedly worse beyond noise for {listed(study.contenders)}.")
     rows = [
         Row(
             {study.steady_metric.name: Cell.of(row)}

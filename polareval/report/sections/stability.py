@@ -37,7 +37,10 @@ def samples(study: Study) -> Section | None:
     intro = "Each sample by itself. A large fall from the training rows means that a model has learnt them by heart."
     if found["psi"].count():
         columns.append(Column("psi", "Score shift", remark="PSI"))
-        intro += " The population stability index (PSI) says how far the scores have moved: under 0.1 is little, and over 0.25 much."
+        intro += (
+            " The population stability index (PSI) says how far the scores have moved: "
+            "under 0.1 is little, and over 0.25 much."
+        )
     rows.sort(key=lambda row: order.index(row.name))
     return section("Samples", Table(intro=intro, heading="Sample", columns=columns, rows=rows))
 
@@ -88,6 +91,11 @@ def trend(study: Study) -> Section | None:
         caption += " Moves that stay within the shaded interval are likely to be noise."
     alt = f"The {spoken(metric)} of {listed(drawings.pens)} in each period."
     figure = Figure(f"{metric.title} by period", drawings.trend(found, None), alt, caption, drawings.pens)
+    figures, ratios = [figure], study.trend.filter(metric="observed_expected", model=study.leader)
+    if ratios["value"].count() > 1 and metric.name != "observed_expected":
+        own, alt = Drawings(study.table, [study.leader]), f"Observed over expected for {listed([study.leader])}."
+        caption = "Above the dashed line the risks were too low in that period, and below it too high."
+        figures.append(Figure("Observed over expected by period", own.trend(ratios, None, 1), alt, caption, own.pens))
     blanks = periods.filter(pl.col("value").is_null()).group_by("note", maintain_order=True).len()
     notes = [f"There is no value in {size:,} of the periods: {note}." for note, size in blanks.iter_rows()]
     if periods.height == MOST_PERIODS:
@@ -97,4 +105,4 @@ def trend(study: Study) -> Section | None:
         f"{periods.height:,} periods with {count(rows)} rows in a typical one. "
         f"The first begins on {printable(first)} and the last on {printable(last)}."
     )
-    return section("Trend", Figures(intro=intro, figures=[figure], notes=notes))
+    return section("Trend", Figures(intro=intro, figures=figures, notes=notes))

@@ -88,6 +88,8 @@ def _slider(study: Study, name: str) -> Slider:
     even = found.filter("even")
     step = distribution.round_step(even["threshold"][-1] - even["threshold"][0], 6)
     multiple = pl.col("threshold") / step
+    if even["threshold"][0] > 0 and model.probabilistic:  # small risks, on a log scale
+        multiple = pl.col("threshold").log10()
     ticks = even.filter((multiple - multiple.round()).abs() < 1e-6)["place"].to_list()
     nearest = (found["threshold"] - (start or 0)).abs().arg_min() or 0
     stops = found.select("threshold", pl.col("tn", "fp", "fn", "tp").round_sig_figs(10)).rows()
