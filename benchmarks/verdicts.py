@@ -56,7 +56,9 @@ def risks(random, rows=4000, centre=-1.0, spread=1.5, by_region=0.0):
     columns = {"y": random.random(rows) < expit(true), "true": true, "region": region, "id": np.arange(rows)}
     columns |= {name: true + spread * random.normal(size=rows) for name in ("twin", "other")}
     columns |= {"noise": centre + spread * random.normal(size=rows), "plan": random.integers(3, size=rows)}
-    return pl.DataFrame(columns).with_columns(fold=pl.col("id") % 5, day=pl.date(2026, 1, 1) + pl.duration(days=pl.col("id") * 30 // rows))
+    return pl.DataFrame(columns).with_columns(
+        fold=pl.col("id") % 5, day=pl.date(2026, 1, 1) + pl.duration(days=pl.col("id") * 30 // rows)
+    )
 
 
 def found(frame, scores, metric=None, require=(), **roles):
@@ -89,7 +91,9 @@ def shy(random):
     """The poor model has no score for the rows that it is least sure of, which flatters it."""
     frame = risks(random, centre=0.0).with_columns(poor=TRUE + (TWIN - TRUE) / 2)
     poor = pl.col("poor")
-    return found(frame, {"poor": pl.when(poor.abs() > poor.abs().quantile(0.3)).then(poor), "good": TRUE}, missing="drop")
+    return found(
+        frame, {"poor": pl.when(poor.abs() > poor.abs().quantile(0.3)).then(poor), "good": TRUE}, missing="drop"
+    )
 
 
 def long_form(paired):
@@ -104,7 +108,9 @@ def long_form(paired):
 
 def memorised(role):
     def make(random):
-        frame = risks(random).with_columns(part=pl.when(pl.col("id") % 4 > 0).then(pl.lit("train")).otherwise(pl.lit("test")))
+        frame = risks(random).with_columns(
+            part=pl.when(pl.col("id") % 4 > 0).then(pl.lit("train")).otherwise(pl.lit("test"))
+        )
         forest = pl.when(pl.col("part") == "train").then(8 * pl.col("y").cast(int) - 4).otherwise(TWIN)
         return found(frame, {"forest": forest, "good": TRUE}, **{role: "part"})
 
@@ -143,7 +149,9 @@ def far_misses(random):
     """The more accurate model's mistakes land anywhere; the other's are one step off."""
     label, (far,) = answers(random, 3000, SCALE, (0.75,))
     near = np.where(random.random(3000) < 0.68, label, np.array([1, 2, 1, 2])[label])
-    frame = pl.DataFrame({name: np.array(SCALE)[codes] for name, codes in {"y": label, "far": far, "near": near}.items()})
+    frame = pl.DataFrame(
+        {name: np.array(SCALE)[codes] for name, codes in {"y": label, "far": far, "near": near}.items()}
+    )
     return pe.evaluate(frame, "y", prediction=["far", "near"], classes=SCALE).findings()
 
 
@@ -177,60 +185,133 @@ NO_BLAME_AT_HALF = ("no_gain", "accuracy_misleads", "better_threshold")
 GOOD = {"verdict": "clear_lead", "leader": "good"}
 COST = pe.Metric("savings", lambda c: 90 * c.tp - 10 * c.fp, higher_is_better=True)
 
-# fmt: off
 KINDS = [
     Kind("True risks, with folds, segments and days", one(**ALL_ROLES), never=NO_BLAME_AT_HALF, faultless=True),
     Kind("True risks on 300 rows", one(table={"rows": 300}), faultless=True),
     Kind("True risks of a 1% event", one(table=RARE, **BY_REGION), never=NO_BLAME_AT_HALF, faultless=True),
-    Kind("True risks, in segments whose prevalence runs from 7% to 60%",
-         one(table={"rows": 20_000, "centre": -1.4, "by_region": 1.3}, **BY_REGION), faultless=True),
-    Kind("True risks at a chosen threshold of 0.1", one(threshold=0.1, **ALL_ROLES),
-         finds={"net_benefit": "beats"}, never=NO_BLAME_AT_HALF, faultless=True),
+    Kind(
+        "True risks, in segments whose prevalence runs from 7% to 60%",
+        one(table={"rows": 20_000, "centre": -1.4, "by_region": 1.3}, **BY_REGION),
+        faultless=True,
+    ),
+    Kind(
+        "True risks at a chosen threshold of 0.1",
+        one(threshold=0.1, **ALL_ROLES),
+        finds={"net_benefit": "beats"},
+        never=NO_BLAME_AT_HALF,
+        faultless=True,
+    ),
     Kind("True probabilities of 40 classes, 90% right", many_classes, never=("possible_leakage",), faultless=True),
     Kind("An easy task, at an AUC of 0.995", one(table={"centre": 0.0, "spread": 14.0}), faultless=True),
-    Kind("A score of only 0 and 1", zeros_and_ones, finds={"beats_baseline": ""}, never=("miscalibrated",), faultless=True),
+    Kind(
+        "A score of only 0 and 1",
+        zeros_and_ones,
+        finds={"beats_baseline": ""},
+        never=("miscalibrated",),
+        faultless=True,
+    ),
     Kind("Risks 0.3 too high on the logit scale", one(TRUE + 0.3), finds={"miscalibrated": "too high"}),
     Kind("Risks of 1.3% where 1% happens", one(TRUE + 0.3, RARE), finds={"miscalibrated": "too high"}),
     Kind("Risks that are too extreme", one(1.5 * TRUE, EVEN), finds={"miscalibrated": "too extreme"}),
-    Kind("Risks too low in one region", one(where(WEST, TRUE - 0.6), LARGE, **BY_REGION),
-         finds={"miscalibrated_segment": "too low where region = 0"}),
-    Kind("Scores that are noise in one region", one(where(WEST, NOISE), **BY_REGION), finds={"weak_segment": "region = 0"}),
-    Kind("More false alarms in one region", one(where(WEST, TRUE + 1), threshold=0.5, **BY_REGION), finds={"group_gap": "by region"}),
-    Kind("Scores that are noise in one fold", one(where(pl.col("fold") == 2, NOISE), fold="fold"), finds={"unstable_folds": "fold 2"}),
-    Kind("Scores that decay over a month", one(where(pl.col("id") > 8000, TWIN), LARGE, time="day"), finds={"decline_over_time": ""}),
+    Kind(
+        "Risks too low in one region",
+        one(where(WEST, TRUE - 0.6), LARGE, **BY_REGION),
+        finds={"miscalibrated_segment": "too low where region = 0"},
+    ),
+    Kind(
+        "Scores that are noise in one region",
+        one(where(WEST, NOISE), **BY_REGION),
+        finds={"weak_segment": "region = 0"},
+    ),
+    Kind(
+        "More false alarms in one region",
+        one(where(WEST, TRUE + 1), threshold=0.5, **BY_REGION),
+        finds={"group_gap": "by region"},
+    ),
+    Kind(
+        "Scores that are noise in one fold",
+        one(where(pl.col("fold") == 2, NOISE), fold="fold"),
+        finds={"unstable_folds": "fold 2"},
+    ),
+    Kind(
+        "Scores that decay over a month",
+        one(where(pl.col("id") > 8000, TWIN), LARGE, time="day"),
+        finds={"decline_over_time": ""},
+    ),
     Kind("Scores the wrong way round", one(-TRUE), finds={"inverted_scores": ""}),
     Kind("A constant score", one(0 * TRUE - 1), finds={"chance_level": ""}),
-    Kind("A label that leaked into the scores", one(12 * pl.col("y").cast(int) + NOISE - 5), finds={"possible_leakage": ""}),
+    Kind(
+        "A label that leaked into the scores",
+        one(12 * pl.col("y").cast(int) + NOISE - 5),
+        finds={"possible_leakage": ""},
+    ),
     Kind("Always the commonest class", lazy, finds={"no_gain": "no better than guessing"}),
-    Kind("Inflated risks that do harm at a threshold of 0.3", one(TRUE + 3, {"centre": -3.0}, threshold=0.3),
-         finds={"no_net_benefit": "worse than flagging no one"}),
+    Kind(
+        "Inflated risks that do harm at a threshold of 0.3",
+        one(TRUE + 3, {"centre": -3.0}, threshold=0.3),
+        finds={"no_net_benefit": "worse than flagging no one"},
+    ),
     Kind("One class of eight missed half the time", one_weak_class, finds={"weak_class": "“3”"}),
     Kind("A requirement that no threshold meets", one(NOISE, require="precision >= 0.9"), "requirements_unmet"),
     Kind("Two equal models", two(TWIN, OTHER), "no_clear_lead"),
-    Kind("Five equal models", lambda random: found(
-        risks(random), {str(i): TRUE + pl.Series(random.normal(size=4000)) for i in range(5)}), "no_clear_lead"),
+    Kind(
+        "Five equal models",
+        lambda random: found(risks(random), {str(i): TRUE + pl.Series(random.normal(size=4000)) for i in range(5)}),
+        "no_clear_lead",
+    ),
     Kind("Two equal models, on 60 patients of 20 rows", in_clusters, "no_clear_lead"),
-    Kind("Two equal models on different scales, under a requirement",
-         two(TWIN - 1, 2 * OTHER + 1, metric="recall", require="precision >= 0.5"), "no_clear_lead"),
+    Kind(
+        "Two equal models on different scales, under a requirement",
+        two(TWIN - 1, 2 * OTHER + 1, metric="recall", require="precision >= 0.5"),
+        "no_clear_lead",
+    ),
     Kind("One model's scores, twice, on rows that cannot be paired", long_form(False), "different_rows"),
     Kind("The same, paired by id", long_form(True), "no_clear_lead"),
     Kind("A better model", two(**ALL_ROLES), **GOOD, faultless=True),
     Kind("A better model, of an event too rare to reach 0.5", two(poor=TWIN + 4, table=RARE), **GOOD, faultless=True),
-    Kind("A better model, where only the worse meets a requirement at 0.5",
-         two(TRUE + 2, TWIN - 1, metric="recall", require="precision >= 0.6", fold="fold"), **GOOD),
-    Kind("A better model, on recall, against one that flags more", two(poor=TWIN + 2, metric="recall"), **GOOD, faultless=True),
-    Kind("A better model, on the user's own costs", two(poor=TWIN + 2, table=LARGE, metric=COST), **GOOD, faultless=True),
-    Kind("A better model at a chosen threshold, where the other has the higher F1",
-         two(poor=TRUE - 2, threshold=0.1), **GOOD, faultless=True),
+    Kind(
+        "A better model, where only the worse meets a requirement at 0.5",
+        two(TRUE + 2, TWIN - 1, metric="recall", require="precision >= 0.6", fold="fold"),
+        **GOOD,
+    ),
+    Kind(
+        "A better model, on recall, against one that flags more",
+        two(poor=TWIN + 2, metric="recall"),
+        **GOOD,
+        faultless=True,
+    ),
+    Kind(
+        "A better model, on the user's own costs", two(poor=TWIN + 2, table=LARGE, metric=COST), **GOOD, faultless=True
+    ),
+    Kind(
+        "A better model at a chosen threshold, where the other has the higher F1",
+        two(poor=TRUE - 2, threshold=0.1),
+        **GOOD,
+        faultless=True,
+    ),
     Kind("A better model, where the worse skips its hardest rows", shy, **GOOD),
-    Kind("A better model, whose scale differs from fold to fold", two(TRUE + 3 * (pl.col("fold") - 2), fold="fold"), **GOOD),
-    Kind("A better model, against one that memorised its training rows", memorised("sample"), **GOOD, finds={"overfit": "forest"}),
+    Kind(
+        "A better model, whose scale differs from fold to fold",
+        two(TRUE + 3 * (pl.col("fold") - 2), fold="fold"),
+        **GOOD,
+    ),
+    Kind(
+        "A better model, against one that memorised its training rows",
+        memorised("sample"),
+        **GOOD,
+        finds={"overfit": "forest"},
+    ),
     Kind("The same, with the samples given as a segment", memorised("segments"), **GOOD, finds={"overfit": "forest"}),
     Kind("A better model, with 3% of its answers in free text", free_text, **GOOD, finds={"invalid_answers": ""}),
     Kind("A better model, of three tags", tagged, **GOOD, faultless=True),
-    Kind("Ordered classes, where the less accurate model misses by less", far_misses, "clear_lead", "far", {"order_matters": "near"}),
+    Kind(
+        "Ordered classes, where the less accurate model misses by less",
+        far_misses,
+        "clear_lead",
+        "far",
+        {"order_matters": "near"},
+    ),
 ]
-# fmt: on
 
 
 if __name__ == "__main__":

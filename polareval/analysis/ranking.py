@@ -210,7 +210,9 @@ def _within_folds(contest: Contest, values: pl.DataFrame, leader: str, rivals: S
         gaps = (values[rival] - values[leader]).to_numpy()
         mean, error = gaps.mean(), gaps.std(ddof=1) * np.sqrt(1 / count + (table.test_to_train or 1 / (count - 1)))
         half = error * significance.student_quantile(table.confidence, count - 1) if table.confidence else np.nan
-        p_value = float(significance.student(mean / max(error, 1e-12), np.array(count - 1))) if abs(mean) > 1e-12 else 1.0
+        p_value = (
+            float(significance.student(mean / max(error, 1e-12), np.array(count - 1))) if abs(mean) > 1e-12 else 1.0
+        )
         rows.append(
             {"model": rival, "difference": mean, "lower": mean - half, "upper": mean + half, "p_value": p_value}
             | {"n": contest.estimates[rival][contest.metric.name]["n"], "method": "corrected t test within folds"}

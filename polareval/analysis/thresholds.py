@@ -149,7 +149,18 @@ def _search(sweep: Sweep, metric: CountMetric, rules: Rules) -> tuple[Array, Arr
     winners = np.array(over_curve(sweep, block)).transpose(1, 2, 3, 0)
     starts = np.arange(winners.shape[2] + 1) * winners.shape[3]
     best, nearest = (_highest(merit.ravel(), thresholds.ravel(), starts)[1] for merit, thresholds in winners)
-    return best, nearest
+    return _or_no_one(sweep, metric, rules, best), nearest
+
+
+@quiet
+def _or_no_one(sweep: Sweep, metric: CountMetric, rules: Rules, best: Array) -> Array:
+    """Infinity, where flagging no one is strictly better than the best observed score."""
+    none = _tables_at(sweep, np.full(len(best), np.inf))
+    found, idle = (metric.merit(metric.values(tables)) for tables in (_tables_at(sweep, best), none))
+    better = idle > found + 1e-12 * np.maximum(1, np.abs(found))
+    for rule, noise in rules.items():
+        better &= rule.met_by(_judged(none, rule, noise))
+    return np.where(better, np.inf, best)
 
 
 @quiet

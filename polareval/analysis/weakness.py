@@ -207,7 +207,9 @@ class _Search:
             if metric.pooling and not metric.shares:  # pooled over classes, of which some may be tiny here
                 inflation = widths[1, part] * (widths[0, part] / _FAR) ** 2
                 sign = registry.direction(metric)
-                p_values = np.maximum(p_values, pooled.beyond_class_mix(metric.pooling, sign, sides[0], sides[1], inflation))
+                p_values = np.maximum(
+                    p_values, pooled.beyond_class_mix(metric.pooling, sign, sides[0], sides[1], inflation)
+                )
             found.append(np.array([sides[0].rows, estimates[0].value, estimates[1].value, p_values]))
         return np.hstack(found)
 
@@ -277,7 +279,8 @@ class _Cells:
 
     def _tally(self, amounts: Array) -> Tally:
         group, kind = amounts[0].nonzero()
-        confusion = Confusion(group, *np.divmod(self.kinds[kind], self.tally.classes + 1), amounts[:, group, kind])
+        actual, predicted = np.divmod(self.kinds[kind], self.tally.classes + 1)
+        confusion = Confusion(group, actual, predicted, amounts[:, group, kind])
         return Tally.of(confusion, amounts.shape[1], self.tally.classes, self.tally.weighted)
 
 

@@ -14,22 +14,14 @@ from polareval.findings.wording import Finding, joined, quoted
 from polareval.inputs.table import Table
 
 _SEVERITIES = ("critical", "warning", "info")
-# Within one severity: what voids the verdict, then what is wrong with a model, then where, then what is right.
-_IMPORTANCE = (
-    *("inverted_scores", "no_net_benefit", "no_gain", "chance_level", "possible_leakage", "training_rows"),
-    *(
-        "threshold_unreachable",
-        "better_threshold",
-        "requirement_uncertain",
-        "uncertain_gain",
-        "few_rows",
-        "order_matters",
-    ),
-    *("invalid_answers", "rows_dropped", "overfit", "sample_gap", "decline_over_time", "calibration_drift", "group_gap", "miscalibrated"),
-    *("weak_segment", "weak_class", "miscalibrated_segment", "accuracy_misleads", "ruled_out", "net_benefit"),
-    *("beats_baseline", "calibration_uncertain", "calibrated", "no_threshold", "unstable_folds", "unstable_over_time"),
-    *("approximate", "no_intervals", "left_out"),
-)
+# Within one severity: what voids the verdict, then what holds of a whole model, then where it fails.
+_IMPORTANCE = """
+    inverted_scores no_net_benefit no_gain chance_level possible_leakage training_rows threshold_unreachable
+    better_threshold requirement_uncertain uncertain_gain few_rows order_matters ruled_out net_benefit beats_baseline
+    calibration_uncertain calibrated invalid_answers rows_dropped overfit sample_gap decline_over_time
+    calibration_drift group_gap miscalibrated weak_segment weak_class miscalibrated_segment accuracy_misleads
+    no_threshold unstable_folds unstable_over_time approximate no_intervals left_out
+""".split()  # noqa: SIM905
 
 
 def findings(table: Table, metric: Name | None = None, require: Require = ()) -> pl.DataFrame:

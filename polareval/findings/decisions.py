@@ -7,7 +7,7 @@ import polars as pl
 from polareval.analysis.judging import stated_costs
 from polareval.engine.metrics.counts import CountMetric, Metric
 from polareval.engine.metrics.registry import direction
-from polareval.findings.formats import cutoff, number, percent, share
+from polareval.findings.formats import count, cutoff, number, percent, share
 from polareval.findings.study import Study
 from polareval.findings.wording import Finding, Severity, all_of, estimated, joined, quoted, sentence, spoken
 
@@ -114,13 +114,10 @@ def _benefit(study: Study, name: str, costs: float) -> Iterator[Finding]:
         rival, worth = "no one", "positives caught"
     gain = study.estimates([name], [saved])[name]["gain"]
     lower, upper = (gain["value"] if gain[end] is None else gain[end] for end in ("lower", "upper"))
-    trade = (
-        f"a miss is as bad as {costs:,.3g} false alarms"
-        if costs > 1
-        else f"a false alarm is as bad as {1 / costs:,.3g} misses"
-    )
+    worse, lighter = ("a miss", "false alarms") if costs > 1 else ("a false alarm", "misses")
     evidence = (
-        f"That threshold says that {trade}. At that price, its net gain in {worth} per 1,000 rows is {estimated(gain, 1)}."
+        f"That threshold says that {worse} is as bad as {count(round(max(costs, 1 / costs), 1))} {lighter}. "
+        f"At that price, its net gain in {worth} per 1,000 rows is {estimated(gain, 1)}."
     )
     subject = f"At {cutoff(study.table.find(name).threshold)}, {quoted(name)}"
     if lower > 0:
@@ -142,6 +139,10 @@ def _threshold(study: Study, name: str, goal: CountMetric) -> Iterator[Finding]:
             claim = f"No threshold lets {quoted(name)} meet {rules}{' with confidence' if study.table.z else ''}."
             evidence = sentence(best["note"].removeprefix("not achievable: "))
             yield Finding("threshold_unreachable", "warning", name, claim, evidence, "thresholds")
+    elif idle := _idle(study, name):
+        claim = f"On {spoken(goal)}, no threshold lets {quoted(name)} beat flagging {idle}."
+        severity: Severity = "critical" if name == study.leader and goal.is_total else "warning"
+        yield Finding("no_net_benefit", severity, name, claim, f"That gives {number(best['value'])}.", "thresholds")
     elif not study.decides(name):
         if name == study.leader and (failing or _improves(study, name, goal)):
             claim = f"Cut {quoted(name)} at {cutoff(best['threshold'])}."
@@ -153,6 +154,12 @@ def _threshold(study: Study, name: str, goal: CountMetric) -> Iterator[Finding]:
         present = "its own predictions" if model.threshold is None else cutoff(model.threshold)
         claim = f"For {spoken(goal)}, {quoted(name)} has a better threshold than {present}."
         yield Finding("better_threshold", "warning", name, claim, _effect(study, name, goal), "thresholds")
+
+
+def _idle(study: Study, name: str) -> str | None:
+    """Whom the best threshold flags, if it makes no use of the scores."""
+    best = study.best[name]
+    return "no one" if not best["tp"] + best["fp"] else None if best["fn"] + best["tn"] else "everyone"
 
 
 def _effect(study: Study, name: str, goal: CountMetric) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from polareval.analysis.levels import FEW_ROWS
-from polareval.findings.formats import count, number, percent, share
+from polareval.findings.formats import count, percent, share
 from polareval.findings.study import Row, Study
 from polareval.findings.wording import Finding, estimated, joined, quoted
 
@@ -28,7 +28,9 @@ def found_in(study: Study, name: str) -> Iterator[Finding]:
     subject, advice = f"The probabilities of {quoted(name)}", "Recalibrate them before they are read as risks."
     if found := faults(study, name):
         evidence = joined(_GLOSSES.get(found[0]), _evidence(study, name), advice)
-        yield Finding("miscalibrated", "warning", name, f"{subject} are {' and '.join(found)}.", evidence, "calibration")
+        yield Finding(
+            "miscalibrated", "warning", name, f"{subject} are {' and '.join(found)}.", evidence, "calibration"
+        )
     elif is_miscalibrated(study, name):
         evidence = joined(_worst_bin(study, name), advice)
         yield Finding("miscalibrated", "warning", name, f"{subject} are miscalibrated.", evidence, "calibration")
@@ -100,7 +102,9 @@ def expected_against_seen(study: Study, ratio: Row, observed: float) -> str:
     if not ratio["value"]:
         return f"It expects some rows {study.event}, and there are none"
     if study.table.weight:
-        return f"It expects {percent(observed / ratio['value'])} of the rows to be ones {study.event}, and {percent(observed)} are"
+        return (
+            f"It expects a share of {percent(observed / ratio['value'])} {study.event}, and finds {percent(observed)}"
+        )
     expected = ratio["positives"] / ratio["value"]
     return f"It expects {expected:,.0f} rows {study.event}, and there are {count(ratio['positives'])}"
 

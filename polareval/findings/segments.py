@@ -9,7 +9,7 @@ from polareval.analysis.levels import FEW_ROWS, POOLED
 from polareval.findings.formats import count, number, percent, printable, share
 from polareval.findings.risks import expected_against_seen, odds_factor
 from polareval.findings.rows import NOTABLE
-from polareval.findings.study import Row, Study, by_model
+from polareval.findings.study import Row, Study
 from polareval.findings.wording import Finding, Severity, chance, estimated, joined, listed, quoted, spoken
 
 # With many rows everything is beyond noise, so a finding must also be large enough to matter.
@@ -39,7 +39,10 @@ def _weak_segments(study: Study, name: str) -> Iterator[Finding]:
                 f"against {number(row['rest'])} on the rest ({chance(row['p_adjusted'])})."
             )
             severity = _severity(study, row, grave=abs(row["difference"]) >= GRAVE_SHORTFALL)
-            claim, evidence = f"{quoted(name)} is weak where {printable(row['segment'])}.", joined(_errors(study, row), figures)
+            claim, evidence = (
+                f"{quoted(name)} is weak where {printable(row['segment'])}.",
+                joined(_errors(study, row), figures),
+            )
             found.append(Finding("weak_segment", severity, name, claim, evidence, "segments"))
     yield from sorted(found, key=lambda finding: finding.severity == "info")[:_MOST_SEGMENTS]
 

@@ -114,7 +114,12 @@ def _calibration_drift(study: Study) -> Iterator[Finding]:
         return
     periods = study.trend.filter(pl.col("n") >= FEW_ROWS, model=study.leader, metric="observed_expected")
     early, late, p_value = _thirds(periods := periods.drop_nulls("value"))
-    if p_value < study.blame and abs(late - 1) >= DRIFT and abs(late - early) >= DRIFT and abs(late - 1) > abs(early - 1) / 2:
+    if (
+        p_value < study.blame
+        and abs(late - 1) >= DRIFT
+        and abs(late - early) >= DRIFT
+        and abs(late - 1) > abs(early - 1) / 2
+    ):
         claim = f"The risks of {quoted(study.leader)} have become too {'low' if late > 1 else 'high'}."
         evidence = f"Observed over expected {_moved(periods, early, late, p_value)}"
         yield Finding("calibration_drift", "warning", study.leader, claim, evidence, "trend")

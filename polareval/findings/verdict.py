@@ -135,7 +135,9 @@ def _lead(study: Study) -> tuple[str, str, str]:
     places = 3 if level else decimals(row["difference"])
     support = [span(ends[0], ends[1], places)] if ends and (not level or ends[0] <= 0) else []
     support.append(chance(row["p_adjusted"]))
-    margin = f"Its margin over {quoted(row['model'])} is {number(-sign * row['difference'], places)} ({'; '.join(support)})."
+    margin = (
+        f"Its margin over {quoted(row['model'])} is {number(-sign * row['difference'], places)} ({'; '.join(support)})."
+    )
     if not level:
         slight = "slight, but " if abs(row["difference"]) < _SLIGHT * abs(top["value"]) else ""
         return "clear_lead", f"{claim}, and the lead is {slight}beyond noise.", margin
@@ -174,7 +176,10 @@ def _terms(study: Study) -> str:
 
 def _in_plain_words(study: Study) -> str:
     """What the leader does, for a reader who knows no metric."""
-    name, value = quoted(study.leader) if study.names[1:] else "it", {k: row["value"] for k, row in study.headline.items()}
+    name, value = (
+        quoted(study.leader) if study.names[1:] else "it",
+        {k: row["value"] for k, row in study.headline.items()},
+    )
     if not (study.decides(study.leader) or study.leader in study.contest.searches):
         if (auc := value.get(f"roc_auc{study.suffix}")) is None:
             return ""

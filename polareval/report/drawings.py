@@ -52,9 +52,10 @@ class Drawings:
 
     def pr(self, of: str) -> alt.LayerChart:
         tp, fp, fn, tn = self.points.filter(pl.col("class") == of).select("tp", "fp", "fn", "tn").row(0)
-        x, y = axis("Recall", UNIT), axis("Precision", UNIT)
         # Steps, as in average precision: a straight line between two points would overstate the precision.
         frame = self._curve(of, "recall", "precision").with_columns(pl.col("y").backward_fill().over("series"))
+        top = 1.2 * np.nanmax(frame["y"].to_numpy(), initial=0)  # a rare class's curves may all lie low
+        x, y = axis("Recall", UNIT), axis("Precision", (0, top) if 0 < top < 0.5 else UNIT)
         return self._lines(frame, x, y, {"y": (tp + fn) / (tp + fp + fn + tn)}, "step-before")
 
     def calibration(self, of: str, bins: int = 10) -> alt.LayerChart:
@@ -112,10 +113,6 @@ class Drawings:
         origins = frame.unique("series", maintain_order=True).with_columns(x=0.0, y=0.0)
         x, y = axis("Share of rows, from the top score", UNIT), axis("Positives caught", UNIT)
         return self._lines(pl.concat([origins, frame]), x, y, DIAGONAL)
-
-    def lift(self, of: str) -> alt.LayerChart:
-        frame = self.gains_table.filter(pl.col("class") == of).select(series="model", x="share_of_rows", y="lift")
-        return self._lines(frame, axis("Share of rows, from the top score", UNIT), axis("Lift"), {"y": 1})
 
     def score_pens(self, name: str, of: str) -> dict[str, Pen]:
         rest = self.table.classes[0] if self.table.binary else "all other classes"

@@ -67,7 +67,7 @@ class Figure:
         import vl_convert
 
         # Fixed margins keep the plots of neighbouring figures the same size and in line.
-        frame = {"autosize": "none", "padding": {"left": 52, "right": 16, "top": 8, "bottom": 38}, "config": _THEME}
+        frame = {"autosize": "none", "padding": {"left": 60, "right": 16, "top": 8, "bottom": 38}, "config": _THEME}
         layers = [layer | {"encoding": _no_legend(layer["encoding"])} for layer in self.spec["layer"]]
         spec = self.spec | frame | {"layer": layers} | ({"width": _NARROW} if narrow else {})
         opening, body = vl_convert.vegalite_to_svg(spec, allowed_base_urls=[]).split(">", 1)

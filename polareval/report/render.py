@@ -34,7 +34,8 @@ PAPERS = {"a4": "A4", "letter": "Letter"}
 FORMATS = {".html": "html", ".htm": "html", ".pdf": "pdf", ".md": "markdown", ".json": "json"}
 COMMENT_LIMIT = 65_536  # characters in a comment on GitHub
 _FILTERS = (
-    formats.number, formats.decimals,
+    formats.number,
+    formats.decimals,
     formats.signed,
     formats.count,
     formats.percent,

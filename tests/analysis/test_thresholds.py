@@ -12,7 +12,7 @@ from statsmodels.stats.proportion import proportion_confint
 import polareval as pe
 from polareval.analysis.distribution import histogram
 from polareval.analysis.thresholds import at_thresholds
-from polareval.engine.reduce import curve
+from polareval.engine.reduce import sides
 from tests import tables
 from tests.tables import only
 
@@ -25,6 +25,8 @@ def brute_force(frame, merit, allowed=lambda tp, fp, fn: True):
         cells = (y & (s >= threshold)).sum(), (~y & (s >= threshold)).sum(), (y & (s < threshold)).sum()
         if allowed(*cells):
             found.append((round(merit(*cells), 11), threshold))
+    if found and allowed(0, 0, y.sum()) and y.any() and merit(0, 0, y.sum()) > max(found)[0]:
+        return np.inf
     return max(found)[1] if found else None
 
 
@@ -37,7 +39,7 @@ def test_the_best_of_every_group_is_found(seed, block):
     frame = tables.binary(seed)
     ev, parts = pe.evaluate(frame, label="y", score="s"), frame.sort("g").partition_by("g")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(curve, "BLOCK", block)
+        patch.setattr(sides, "BLOCK", block)
         for name, merit in (("f1", f1), (COST, lambda tp, fp, fn: -5 * fn - fp)):
             assert ev.best_threshold(name, by="g")["threshold"].to_list() == [brute_force(p, merit) for p in parts]
 
@@ -45,7 +47,9 @@ def test_the_best_of_every_group_is_found(seed, block):
 @pytest.mark.parametrize("confidence", [0.95, None])
 def test_requirements_are_judged_on_the_bound_unless_intervals_are_off(confidence):
     def allowed(tp, fp, fn):
-        return (proportion_confint(tp, tp + fp, method="wilson")[0] if confidence else tp / (tp + fp)) >= 0.5
+        return (
+            tp + fp and (proportion_confint(tp, tp + fp, method="wilson")[0] if confidence else tp / (tp + fp)) >= 0.5
+        )
 
     frame = tables.binary(4, 600)
     ev = pe.evaluate(frame, label="y", score="s", confidence=confidence)
@@ -53,6 +57,22 @@ def test_requirements_are_judged_on_the_bound_unless_intervals_are_off(confidenc
     assert best["threshold"] == brute_force(frame, lambda tp, fp, fn: tp, allowed) is not None
     assert best["note"].startswith("in-sample")
     assert ev.with_threshold(best["threshold"]).value("recall") == best["value"]
+
+
+def test_no_one_is_flagged_where_that_is_strictly_best():
+    ev = pe.evaluate(pl.DataFrame({"y": [0, 0, 0, 1, 0], "s": [0.9, 0.8, 0.7, 0.2, 0.1]}), label="y", score="s")
+    savings, even = (pe.Metric("savings", lambda c, gain=gain: gain * c.tp - 30 * c.fp) for gain in (10, 90))
+    assert ev.best_threshold(savings).select("threshold", "value", "fp").row(0) == (np.inf, 0, 0)
+    assert ev.best_threshold(even).select("threshold", "value").row(0) == (0.2, 0)
+    assert "no threshold lets “s” beat flagging no one" in ev.findings(savings).filter(code="no_net_benefit")["text"][0]
+
+
+def test_the_note_gives_a_budgets_margin_and_its_price():
+    frame = pl.DataFrame({"s": np.linspace(1, 0, 3900), "y": np.arange(3900) < 100})
+    best = only(pe.evaluate(frame, label="y", score="s").best_threshold("recall", "selection_rate <= 1%"))
+    assert best["tp"] == max(n for n in range(40) if proportion_confint(n, 3900, method="wilson")[1] <= 0.01) == 26
+    assert "selection_rate is 0.00667, so that" in best["note"]
+    assert "recall would be 0.390; for a fixed budget, use recall@top=1%" in best["note"]
 
 
 def test_an_impossible_requirement_names_the_nearest_threshold():
@@ -79,7 +99,7 @@ def test_each_fold_is_cut_where_the_other_folds_would_cut_it():
     ("arguments", "message"),
     [
         (["roc_auc"], "does not depend on the threshold"),
-        (["prevalence"], "describes the data"),
+        (["prevalence"], "no better or worse direction"),
         (["f1", "precison >= 0.9"], 'Did you mean "precision"'),
         (["f1", "precision >= 90"], "may mean 0.9"),
         (["f1", "print(1) or precision"], "Cannot read the requirement"),
@@ -104,10 +124,9 @@ def test_thinned_curves_are_rows_of_the_exact_one_with_both_ends(weight):
 def test_histograms_count_every_row():
     frame = tables.binary(0, 300).with_columns(s=pl.col("s") * 7 + pl.col("w"))
     found = histogram(pe.evaluate(frame, label="y", score="s").checked, 8).filter(actual=True)
-    assert (
-        found["count"].to_list()
-        == np.histogram(frame.filter(y=1)["s"], 8, (frame["s"].min(), frame["s"].max()))[0].tolist()
-    )
+    edges = [*found["start"], found["end"][-1]]
+    assert edges == [0, 2, 4, 6, 8, 10]
+    assert found["count"].to_list() == np.histogram(frame.filter(y=1)["s"], edges)[0].tolist()
 
 
 def test_gains_share_out_tied_rows():

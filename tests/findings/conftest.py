@@ -10,4 +10,6 @@ __all__ = ["healthy", "party", "tallied", "visits"]
 @pytest.fixture(scope="session")
 def said():
     """The first finding under each code."""
-    return lambda evaluation, **options: {row["code"]: row for row in reversed(evaluation.findings(**options).to_dicts())}
+    return lambda evaluation, **options: {
+        row["code"]: row for row in reversed(evaluation.findings(**options).to_dicts())
+    }

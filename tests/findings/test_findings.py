@@ -185,6 +185,16 @@ def test_a_segment_whose_risks_alone_are_wrong_is_named(said, healthy):
     assert "weak_segment" not in found
 
 
+def test_risks_that_go_stale_are_named_though_they_rank_as_well_as_ever(said, healthy):
+    day = pl.int_range(pl.len()) // 1000
+    rows = healthy(30_000, prevalence=0.1).with_columns(
+        day=pl.date(2026, 1, 1) + pl.duration(days=day), s=pl.col("s") * (1 - day / 60)
+    )
+    found = said(pe.evaluate(rows, "y", score="s", time="day"))
+    assert "have become too low" in found["calibration_drift"]["text"]
+    assert "decline_over_time" not in found
+
+
 def test_a_score_of_only_zero_and_one_is_a_prediction(said, healthy):
     found = said(pe.evaluate(healthy().with_columns((pl.col("s") > 0.5).cast(float)), "y", score="s"))
     assert found.keys() == {"performance", "beats_baseline"}

@@ -86,7 +86,10 @@ def with_rival(rows, blur=1.0):
     "options", [{}, {"require": "precision >= 0.4"}, {"name": "f1"}, {"name": "recall"}, {"name": "brier"}], ids=str
 )
 def test_rank_puts_first_the_model_that_the_verdict_names(visits, options):
-    top, verdict = visits.rank(**options).row(0, named=True), visits.findings(*[options.get("name"), options.get("require")])
+    top, verdict = (
+        visits.rank(**options).row(0, named=True),
+        visits.findings(*[options.get("name"), options.get("require")]),
+    )
     assert top["model"] == verdict["model"][0] != "naive_bayes"
     assert f"at {top['value']:.3f} (" in verdict["text"][0]
 
@@ -142,7 +145,9 @@ def test_where_pooling_contradicts_the_folds_they_decide(healthy):
     rows = with_rival(healthy()).with_columns(s=pl.col("s") + 2 * pl.col("fold"))
     evaluation = pe.evaluate(rows, "y", score=["rival", "s"], fold="fold")
     assert evaluation.value("roc_auc", "rival") > evaluation.value("roc_auc", "s")
-    good, poor = ([roc_auc_score(fold["y"], fold[name]) for fold in rows.partition_by("fold")] for name in ("s", "rival"))
+    good, poor = (
+        [roc_auc_score(fold["y"], fold[name]) for fold in rows.partition_by("fold")] for name in ("s", "rival")
+    )
     assert evaluation.rank()["value"].to_list() == approx([np.mean(good), np.mean(poor)])
     # Nadeau and Bengio's correction widens the plain paired interval by sqrt(1 + 5 / 4).
     half = np.diff(ttest_rel(good, poor).confidence_interval())[0] / 2 * 1.5
@@ -152,7 +157,9 @@ def test_where_pooling_contradicts_the_folds_they_decide(healthy):
 
 @pytest.mark.parametrize("role", ["sample", "segments"])
 def test_training_rows_are_compared_but_never_judged(said, healthy, role):
-    rows = with_rival(healthy()).with_columns(part=pl.when(pl.col("fold") > 0).then(pl.lit("Train")).otherwise(pl.lit("Test")))
+    rows = with_rival(healthy()).with_columns(
+        part=pl.when(pl.col("fold") > 0).then(pl.lit("Train")).otherwise(pl.lit("Test"))
+    )
     rows = rows.with_columns(rival=pl.when(part="Train").then(pl.col("y") * 0.8 + 0.1).otherwise("rival"))
     evaluation, test = pe.evaluate(rows, "y", score=["rival", "s"], **{role: "part"}), rows.filter(part="Test")
     assert evaluation.rank().select("model", "value").row(0) == ("s", approx(roc_auc_score(test["y"], test["s"])))

@@ -239,7 +239,17 @@ def test_markdown_opens_with_the_verdict_and_has_real_tables(visits, tmp_path):
 
 @pytest.mark.parametrize(
     "name",
-    ["a|b", "*a* _b_ `c` ~~d~~", "[a](b) ![c](d)", "<img src=x>&amp;", "a\\", "# a", "1. a", "- a", "www.a.org http://b.org a@b.org"],
+    [
+        "a|b",
+        "*a* _b_ `c` ~~d~~",
+        "[a](b) ![c](d)",
+        "<img src=x>&amp;",
+        "a\\",
+        "# a",
+        "1. a",
+        "- a",
+        "www.a.org http://b.org a@b.org",
+    ],
 )
 def test_a_name_stays_text_in_markdown(tallied, tmp_path, name):
     pages = []

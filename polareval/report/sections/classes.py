@@ -152,7 +152,9 @@ def answers(study: Study) -> Section | None:
         right = float(own.filter(pl.col("actual") == pl.col("predicted"))["count"].sum())
         worst = cells.group_by("actual").agg(pl.sum("count")).sort(-pl.col("count"), "actual")["actual"].first()
         values = {"none": none, "share": none / total, "answered": right / (total - none) if total > none else None}
-        found = {key: Cell(value) for key, value in values.items()} | {"worst": Cell("" if worst is None else str(worst))}
+        found = {key: Cell(value) for key, value in values.items()} | {
+            "worst": Cell("" if worst is None else str(worst))
+        }
         rows.append(Row(found | {"accuracy": Cell.of(study.overall[name]["accuracy"])}, model=name))
     columns = [
         Column("none", "Rows", "count"),

@@ -98,11 +98,13 @@ def benefit(study: Study, drawings: Drawings) -> Section | None:
     own = Drawings(study.table, names)
     found = by_model(own.benefits, "threshold")
     thresholds = [at for at in found[names[0]] if f"{at:e}".startswith(_ROUND)][-6:]
-    rows = [
-        Row({cutoff(at): _per_thousand(found[name][at]) for at in thresholds}, model=name) for name in names
-    ]
+    rows = [Row({cutoff(at): _per_thousand(found[name][at]) for at in thresholds}, model=name) for name in names]
     rows.append(
-        Row({cutoff(at): Cell(1000 * found[names[0]][at]["treat_all"]) for at in thresholds}, "Flag everyone", muted=True)
+        Row(
+            {cutoff(at): Cell(1000 * found[names[0]][at]["treat_all"]) for at in thresholds},
+            "Flag everyone",
+            muted=True,
+        )
     )
     intro = (
         "Whether acting on the risks beats having no model. A threshold states your costs: at 10%, one miss is as bad "
@@ -113,7 +115,11 @@ def benefit(study: Study, drawings: Drawings) -> Section | None:
     return section(
         "Net benefit",
         Figures(intro=intro, figures=[Figure("Decision curve", own.decision_curve(), alt, legend=own.benefit_pens)]),
-        Table(heading="Per 1,000 rows, at", columns=[Column(cutoff(at), cutoff(at), places=1) for at in thresholds], rows=rows),
+        Table(
+            heading="Per 1,000 rows, at",
+            columns=[Column(cutoff(at), cutoff(at), places=1) for at in thresholds],
+            rows=rows,
+        ),
     )
 
 
