@@ -9,14 +9,14 @@ from pytest import approx
 from sklearn.metrics import accuracy_score, f1_score
 
 import polareval as pe
-from polareval.engine.metrics.registry import REGISTRY, resolve
+from polareval.engine.metrics.registry import resolve
 from tests import tables
 
-NAMES = [*REGISTRY, "f1_macro", "sensitivity"]
+NAMES = [*(name for name in tables.METRICS if name != "net_benefit"), "f1_macro", "sensitivity"]
 
 
 def expression(name, label="y", prediction="p", **options):
-    return pe.expr.metric(name, label, prediction if isinstance(resolve(name), pe.Metric) else "s", **options)
+    return pe.expr.metric(name, label, "s" if resolve(name).needs_scores else prediction, **options)
 
 
 @settings(max_examples=6)

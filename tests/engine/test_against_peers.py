@@ -14,7 +14,7 @@ from sklearn.calibration import calibration_curve
 
 import polareval as pe
 from polareval.engine.metrics.registry import REGISTRY
-from polareval.engine.reduce import curve, sides
+from polareval.engine.reduce import sides
 from tests import tables
 
 NAN = {"zero_division": np.nan}
@@ -145,7 +145,7 @@ def test_multiclass_metrics(seed, weighted):
 def test_curves_in_blocks_of_any_size(seed, weighted, block):
     frame = tables.binary(seed)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(curve, "BLOCK", block)
+        patch.setattr(sides, "BLOCK", block)
         found = pe.evaluate(frame, label="y", score="s", weight="w" if weighted else None).curve(by="g")
     assert found["g"].is_sorted()
     for (group,), part in frame.group_by("g"):

@@ -13,7 +13,6 @@ from pytest import approx
 from sklearn.metrics import roc_auc_score
 
 import polareval as pe
-from polareval.engine.metrics.registry import REGISTRY
 from polareval.engine.reduce import grid
 from polareval.inputs import sources
 from polareval.inputs.rows import Rows, merge
@@ -69,7 +68,7 @@ def test_crowded_scores_are_served_as_well_as_even_ones(shape):
 def test_any_split_of_the_rows_merges_to_the_same_results(seed, cuts):
     def results():
         ev = pe.evaluate(tables.binary(seed), label="y", score=["s", "t"], weight="w", count="k", approximate=True)
-        return ev.metrics(list(REGISTRY), by="g"), ev.curve(), ev.compare(["roc_auc", "f1", "brier"])
+        return ev.metrics(tables.METRICS, by="g"), ev.curve(), ev.compare(["roc_auc", "f1", "brier"])
 
     def in_parts(rows, prepare, aggregate, keys):
         parts = (rows.lazy.slice(start, end - start) for start, end in pairwise([0, *sorted(cuts), 120]))
@@ -104,7 +103,7 @@ def test_a_streamed_file_gives_what_a_held_one_gives(tmp_path, monkeypatch, spil
 
     def results():
         ev = pe.evaluate(tmp_path / "rows.parquet", label="y", score=["s", "t"], segments="g", weight=weight)
-        return ev.checked.rows.held, ev.metrics(list(REGISTRY), by="k"), ev.compare(), ev.segments()
+        return ev.checked.rows.held, ev.metrics(tables.METRICS, by="k"), ev.compare(), ev.segments()
 
     held, *expected = results()
     monkeypatch.setattr(sources, "LARGE_ROWS", 10)

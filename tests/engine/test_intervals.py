@@ -9,9 +9,11 @@ from statsmodels.stats.multitest import multipletests
 from statsmodels.stats.proportion import confint_proportions_2indep, proportion_confint
 
 import polareval as pe
+from polareval.engine.measure import fits
 from polareval.engine.metrics.registry import resolve
-from polareval.engine.reduce.pairing import paired
+from polareval.engine.reduce.view import View
 from polareval.engine.stats import significance
+from polareval.engine.stats.variance import variances
 from tests import tables
 from tests.tables import from_counts, only
 
@@ -140,7 +142,21 @@ SECOND = {name: f"q_{name}" for name in tables.CLASSES}
         (
             tables.binary,
             {"score": ["s", "t"]},
-            ["f1", "mcc", "npv", "accuracy_gain", "average_precision", "ks", "brier", "ece"],
+            [
+                "f1",
+                "mcc",
+                "npv",
+                "accuracy_gain",
+                "average_precision",
+                "ks",
+                "brier",
+                "ece",
+                "brier_skill",
+                "observed_expected",
+                "calibration_slope",
+                "calibration_intercept",
+                "roc_auc@fpr=0.4",
+            ],
         ),
         (
             tables.multiclass,
@@ -151,6 +167,7 @@ SECOND = {name: f"q_{name}" for name in tables.CLASSES}
                 "kappa",
                 "roc_auc_weighted",
                 "roc_auc_micro",
+                "roc_auc_ovo",
                 "average_precision_macro",
                 "log_loss",
             ],
@@ -167,12 +184,14 @@ def test_paired_variances_match_a_nudge_to_each_rows_weight(make, roles, names):
     weights = frame["w"].to_numpy()
     start = gaps(weights)
     pulls = np.array([(gaps(weights * (1 + 1e-6 * unit)) - start) / 1e-6 for unit in np.eye(len(weights))])
-    table = pe.evaluate(frame, label="y", weight="w", **roles).checked
+    found = pe.evaluate(frame, label="y", weight="w", **roles).checked
+    views = [View(found, model) for model in found.models]
     size = weights.sum() ** 2 / (weights**2).sum()
-    for name, pull in zip(names, pulls.T, strict=True):
-        variance, _ = paired(table, *table.models).variance(resolve(name))
-        slack = 0.1 if name == "ks" else 1e-3  # its n / (n - 1) is taken within each class
-        assert variance == approx((pull**2).sum() * size / (size - 1), rel=slack), name
+    for metric, pull in zip(map(resolve, names), pulls.T, strict=True):
+        first, second = (fits(view, [metric], "influence")[metric].influences()[0] for view in views)
+        slack = 0.2 if first.corrected else 1e-3  # a ranking's n / (n - 1) is taken within each class
+        expected = (pull**2).sum() * size / (size - 1)
+        assert variances(views[0], [first - second])[0].value == approx(expected, rel=slack), metric.name
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from polars.testing import assert_frame_equal
 
 import polareval as pe
-from polareval.engine.metrics.registry import REGISTRY, resolve
+from polareval.engine.metrics.registry import resolve
 from tests import tables
 
 AVERAGED = [
@@ -14,12 +14,15 @@ AVERAGED = [
     for name in ("f1", "fpr", "roc_auc", "average_precision")
     for kind in ("macro", "weighted", "micro")
 ]
-EVERY = [*REGISTRY, *AVERAGED, "top2_accuracy"]
-RANKING = ["roc_auc", "average_precision", "ks", "average_precision_macro", "ks_weighted"]
+EVERY = [*(name for name in tables.METRICS if "@threshold" not in name), *AVERAGED, "top2_accuracy"]
+RANKING = ["roc_auc", "roc_auc@fpr=0.3", "average_precision", "ks", "average_precision_macro", "ks_weighted"]
 RATES = [name for name in EVERY if name not in ("tp", "fp", "fn", "tn")]
 problems = pytest.mark.parametrize(
     ("make", "roles"),
-    [(tables.binary, {"score": "s"}), (tables.multiclass, {"probabilities": tables.PROBABILITIES})],
+    [
+        (tables.binary, {"score": "s"}),
+        (tables.multiclass, {"probabilities": tables.PROBABILITIES, "classes": tables.CLASSES}),
+    ],
 )
 few = settings(max_examples=6)
 
@@ -125,8 +128,8 @@ def test_the_sizes_of_batches_blocks_and_stretches_never_matter(make, roles, wei
     with pytest.MonkeyPatch.context() as patch:
         for name, size in {
             "inputs.rows._BATCH_ROWS": 25,
-            "engine.sides.BLOCK": 16,
-            "engine.steps._STRETCH": 4,
+            "engine.reduce.sides.BLOCK": 16,
+            "engine.reduce.steps._STRETCH": 4,
         }.items():
             patch.setattr(f"polareval.{name}", size)
         assert_same(both(), whole)
@@ -141,7 +144,7 @@ def test_rows_that_are_sorted_by_group_give_the_same(seed):
 
 def test_the_same_input_gives_the_same_digits():
     frame = tables.binary(1, 200_000)
-    first, second = (results(frame, {"score": "s"}, list(REGISTRY), weight="w") for _ in range(2))
+    first, second = (results(frame, {"score": "s"}, tables.METRICS, weight="w") for _ in range(2))
     assert_frame_equal(first, second, check_exact=True)
 
 

@@ -12,7 +12,7 @@ from pytest import approx
 from scipy import stats
 
 import polareval as pe
-from polareval.engine.metrics.registry import REGISTRY
+from polareval.engine.metrics.registry import resolve
 from tests import tables
 
 ROWS, DRAWS, Z = 1200, 250, stats.norm.ppf(0.975)
@@ -20,27 +20,51 @@ SECOND = {name: f"q_{name}" for name in tables.CLASSES}
 AVERAGED = [
     f"{name}_{kind}" for name in ("f1", "roc_auc", "average_precision") for kind in ("macro", "weighted", "micro")
 ]
+CONSTANT = ("baseline_accuracy", "answer_rate")
 WHOLE = ["accuracy", "balanced_accuracy", "mcc", "kappa", "roc_auc_ovo", "brier", "log_loss", "top2_accuracy"]
+WHOLE += ["brier_skill", "kappa_linear", "kappa_quadratic", "class_distance"]
+TAGGED = [*AVERAGED, "accuracy", "hamming_loss", "f1_samples", "brier", "brier_skill"]
 PROBLEMS = {
-    "binary": (tables.binary, {"score": ["s", "t"]}, [name for name in REGISTRY if name != "baseline_accuracy"]),
-    "multiclass": (tables.multiclass, {"probabilities": {"s": tables.PROBABILITIES, "t": SECOND}}, WHOLE + AVERAGED),
+    "binary": (tables.binary, {"score": ["s", "t"]}, [name for name in tables.METRICS if name not in CONSTANT]),
+    "tags": (tables.tagged, {"label": tables.TAGS, "probabilities": {"s": tables.PROBABILITIES, "t": SECOND}}, TAGGED),
+    "multiclass": (
+        tables.multiclass,
+        {"probabilities": {"s": tables.PROBABILITIES, "t": SECOND}, "classes": tables.CLASSES},
+        WHOLE + AVERAGED,
+    ),
 }
-DESIGNS = {"rows": {}, "weights": {"weight": "w"}}
+DESIGNS = {"rows": {}, "weights": {"weight": "w"}, "clusters": {"cluster": "patient"}}
 CASES = [(problem, design, name) for problem in PROBLEMS for design in DESIGNS for name in PROBLEMS[problem][2]]
 # The lower ends of these also allow for their bias.
 BIASED = ("ks", "ece")
 
 
+def with_clusters(frame):
+    """Patients of 1 to 7 rows, of which most are copies of the first."""
+    random = np.random.default_rng(0)
+    patient = np.repeat(np.arange(frame.height), random.integers(1, 8, frame.height))[: frame.height]
+    first = patient.searchsorted(patient)
+    return frame[np.where(random.random(frame.height) < 0.7, first, np.arange(frame.height))].with_columns(
+        patient=patient
+    )
+
+
 def draws(frame):
-    picks = np.random.default_rng(0).integers(frame.height, size=DRAWS * frame.height)
-    return frame[picks].with_columns(draw=pl.int_range(pl.len()) // frame.height)
+    """Samples of the patients, or else of the rows, with replacement."""
+    frame = frame if "patient" in frame else frame.with_row_index("patient")
+    units = frame["patient"].n_unique()
+    picks = pl.Series("patient", np.random.default_rng(0).integers(units, size=DRAWS * units), frame["patient"].dtype)
+    return picks.to_frame().with_columns(draw=pl.int_range(pl.len()) // units).join(frame, on="patient")
 
 
 @cache
 def measured(problem, design):
     make, roles, names = PROBLEMS[problem]
-    frame, roles = make(4, ROWS), roles | DESIGNS[design]
-    ev, again = pe.evaluate(frame, "y", **roles), pe.evaluate(draws(frame), "y", **roles).table(names, by="draw")
+    frame = with_clusters(make(4, 2 * ROWS)) if design == "clusters" else make(4, ROWS)
+    roles = {"label": "y"} | roles | DESIGNS[design]
+    ev, again = pe.evaluate(frame, **roles), pe.evaluate(draws(frame), **roles).table(names, by="draw")
+    # A total is for the number of rows at hand.
+    again = again.with_columns(pl.col(name) * frame.height / pl.col("n") for name in names if resolve(name).is_total)
     return ev.metrics(names).filter(model="s"), ev.compare(names), again.partition_by("model")
 
 
@@ -62,9 +86,23 @@ def test_a_paired_test_has_the_bootstraps_standard_error(problem, design, name):
         assert stats.norm.isf(row["p_value"] / 2) >= 0.7 * abs(row["difference"]) / error - 0.15
 
 
-def test_gains_are_as_uncertain_as_the_bootstrap_finds():
-    frame = tables.binary(4, ROWS)
-    found = pe.evaluate(frame, "y", score="s").gains(4)[:3]
-    ranked = draws(frame).sort("draw", "s", descending=True)["y"].to_numpy().reshape(DRAWS, -1).cumsum(axis=1)
-    caught = ranked[:, ROWS // 4 - 1 : -1 : ROWS // 4] / ranked[:, -1:]
-    assert ((found["upper"] - found["lower"]) / (2 * Z)).to_numpy() == approx(caught.std(axis=0), rel=0.2)
+@pytest.mark.parametrize("design", ["rows", "clusters"])
+def test_the_bands_of_curves_are_as_wide_as_the_bootstraps(design):
+    frame = with_clusters(tables.binary(4, 2 * ROWS)) if design == "clusters" else tables.binary(4, ROWS)
+    ev, again = (pe.evaluate(rows, "y", score="s", **DESIGNS[design]) for rows in (frame, draws(frame)))
+
+    def errors(band):
+        return ((band["upper"] - band["lower"]) / (2 * Z)).to_numpy()
+
+    def scatter(names):
+        return again.table(names, by="draw").select(names).to_numpy().std(axis=0)
+
+    assert errors(ev.gains(4)[:3]) == approx(scatter([f"recall@top={share}%" for share in (25, 50, 75)]), rel=0.2)
+    benefits = scatter(["net_benefit@threshold=0.2", "net_benefit@threshold=0.5"])
+    assert errors(ev.decision_curve([0.2, 0.5])) == approx(benefits, rel=0.2)
+    binned = again.calibration(3, by="draw")["observed"].to_numpy().reshape(DRAWS, 3)
+    assert errors(ev.calibration(3)) == approx(binned.std(axis=0), rel=0.2)
+    curve = ev.calibration_curve()[15:50:15]
+    redrawn = again.calibration_curve(by="draw").partition_by("draw")
+    fitted = [np.interp(curve["score"], part["score"], part["observed"]) for part in redrawn]
+    assert errors(curve) == approx(np.std(fitted, axis=0), rel=0.25)
