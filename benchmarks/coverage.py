@@ -18,16 +18,26 @@ from polareval.engine.metrics.registry import resolve
 
 POPULATION = 3_000_000
 OWN = pe.Metric("savings per row (a user's own)", lambda c: (90 * c.tp - 10 * c.fp) / c.total)
-BINARY = """tp fp fn tn accuracy precision recall specificity npv f1 f2 f0.5 jaccard balanced_accuracy mcc kappa
-lr_positive lr_negative diagnostic_odds_ratio net_benefit prevalence selection_rate accuracy_gain roc_auc
-average_precision ks roc_auc@fpr=0.1 recall@fpr=0.1 recall@fpr=0.01 precision@recall=0.8 precision@top=10%
-recall@top=10% brier brier_skill log_loss observed_expected calibration_slope calibration_intercept ece""".split()
-MANY = """accuracy balanced_accuracy mcc kappa kappa_linear kappa_quadratic class_distance f1_macro precision_macro
-f1_weighted roc_auc_macro roc_auc_micro roc_auc_ovo average_precision_macro top2_accuracy brier brier_skill
-log_loss""".split()
-TAGGED = "accuracy hamming_loss f1_macro f1_micro f1_samples roc_auc_macro average_precision_micro".split()
-COMPARED = """roc_auc accuracy balanced_accuracy precision recall f1 mcc net_benefit average_precision ks
-recall@fpr=0.1 precision@top=10% brier log_loss calibration_slope ece""".split()
+BINARY = [
+    "tp", "fp", "fn", "tn", "accuracy", "precision", "recall", "specificity", "npv", "f1", "f2", "f0.5", "jaccard",
+    "balanced_accuracy", "mcc", "kappa", "lr_positive", "lr_negative", "diagnostic_odds_ratio", "net_benefit",
+    "prevalence", "selection_rate", "accuracy_gain", "roc_auc", "average_precision", "ks", "roc_auc@fpr=0.1",
+    "recall@fpr=0.1", "recall@fpr=0.01", "precision@recall=0.8", "precision@top=10%", "recall@top=10%", "brier",
+    "brier_skill", "log_loss", "observed_expected", "calibration_slope", "calibration_intercept", "ece",
+]  # fmt: skip
+MANY = [
+    "accuracy", "balanced_accuracy", "mcc", "kappa", "kappa_linear", "kappa_quadratic", "class_distance",
+    "f1_macro", "precision_macro", "f1_weighted", "roc_auc_macro", "roc_auc_micro", "roc_auc_ovo",
+    "average_precision_macro", "top2_accuracy", "brier", "brier_skill", "log_loss",
+]  # fmt: skip
+TAGGED = [
+    "accuracy", "hamming_loss", "f1_macro", "f1_micro", "f1_samples", "roc_auc_macro", "average_precision_micro",
+]  # fmt: skip
+COMPARED = [
+    "roc_auc", "accuracy", "balanced_accuracy", "precision", "recall", "f1", "mcc", "net_benefit",
+    "average_precision", "ks", "recall@fpr=0.1", "precision@top=10%", "brier", "log_loss", "calibration_slope",
+    "ece",
+]  # fmt: skip
 
 
 def noise(random, cluster, alike):

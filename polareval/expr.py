@@ -103,7 +103,7 @@ def _native(
     if weight is not None:
         faults["a weight is negative or infinite"] = ((weight < 0) | weight.is_infinite()).any()
     if any(dtype != pl.Boolean for dtype in dtypes):
-        numbers = [column.cast(pl.Int64) for column in columns[:2]]
+        numbers = [column.cast(pl.Int64) for column, dtype in zip(columns, dtypes, strict=False) if dtype != pl.Boolean]
         lowest = pl.min_horizontal(number.min() for number in numbers).clip(-1, 0)
         strange = pl.any_horizontal(((number != 1) & (number != lowest)).any() for number in numbers)
         faults["cannot tell which class is positive: pass positive="] = strange
@@ -131,7 +131,7 @@ def _checked(wanted: AnyMetric, roles: Roles, lists: Sequence[pl.Series]) -> pl.
         group = pl.Series("group", np.repeat(np.arange(len(lengths), dtype=np.uint32), lengths)).set_sorted()
         named = zip(("label", "answer", "weight"), lists, strict=False)
         frame = pl.DataFrame([group, *(column.explode(empty_as_null=False).alias(name) for name, column in named)])
-        table = check(frame.lazy(), roles, FileOptions())
+        table = check(frame, roles, FileOptions())
         if wanted.per_class and table.positive is None:
             raise PolarevalError(
                 f"Cannot tell which class is positive among {listing(table.classes)}. "

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from polareval.engine.metrics.base import AnyMetric, Fit
+from polareval.engine.metrics.base import FEW_CASES, AnyMetric, Fit
 from polareval.engine.reduce.view import View
 from polareval.engine.stats.intervals import Array, quiet
 from polareval.engine.stats.significance import as_student, student
@@ -43,8 +43,9 @@ def _test(metric: AnyMetric, first: View, second: View, one: Fit, other: Fit, va
     same = flat & (np.abs(gap) <= 1e-12)  # the models agree on every row that counts
     error = np.where(flat, np.nan, np.sqrt(shown + one.unseen + other.unseen))
     freedom, size = variance.freedom, one.estimate.size
-    if size is not None and metric.needs_scores:
-        error, freedom = np.where(size > 1 + 1e-9, error, np.nan), np.minimum(freedom, 2 * size)
+    if size is not None and metric.needs_scores:  # a few rows of a class show too little of how scores vary
+        few = (size < FEW_CASES) & (size < first.tally.sizes - 1e-9)
+        error, freedom = np.where(few, np.nan, error), np.minimum(freedom, 2 * size)
         same &= size > 1 + 1e-9
     if size is not None and metric.paired_test == "DeLong" and not clustered:
         freedom = np.where(size >= _DELONG_ROWS, np.inf, np.minimum(freedom, size - 1))

@@ -99,6 +99,10 @@ def find_classes(
         absent -= labelled if scored else (labelled & predicted) | {"none"}  # as in none, mild and severe
     keys = {text: key for text, key in keys.items() if key not in absent}
 
+    # True and false, as a comparison with a threshold gives them, fit any obvious pair of labels.
+    if not tags and (pair := _obvious(labelled - absent)):
+        keys |= {text: pair[keys[text] == "1"] for c in guessed.values() for text in c if text.casefold() in TRUTH}
+
     names: dict[str, str] = {}
     for column in columns:
         for text in sorted(column.keys() & keys.keys(), key=lambda text: (-column[text], text)):

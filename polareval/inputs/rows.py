@@ -200,7 +200,7 @@ class Rows:
     def _fresh(self, kinds: Mapping[str, Kind]) -> pl.DataFrame:
         """A frame may share its numbers with a NumPy array, which the user can still change."""
         frame = self.origin.source.read(kinds)
-        return pl.DataFrame(list(map(_copied, frame))) if self.origin.source.fixed else frame
+        return pl.DataFrame(list(map(_copied, frame))) if self.origin.source.name is None else frame
 
     def _with(self, read: pl.DataFrame, kinds: Mapping[str, Kind], cache: Cache) -> Self:
         frame = read

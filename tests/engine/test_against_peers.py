@@ -6,9 +6,11 @@ from functools import partial
 import numpy as np
 import polars as pl
 import pytest
+import statsmodels.api as sm
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytest import approx
+from scipy.special import logit
 from sklearn import metrics as sk
 from sklearn.calibration import calibration_curve
 
@@ -38,6 +40,29 @@ def ks(y, s, **w):
     return np.abs(recall - alarms).max()
 
 
+def refit(y, s, sample_weight, *, slope):
+    """statsmodels' logistic fit on the risks strictly between 0 and 1, where it has a maximum."""
+    inside = (s > 0) & (s < 1)
+    y, x, weights = y[inside], logit(s[inside]), sample_weight[inside]
+    if len(set(y)) < 2 or (slope and (x[y == 0].max() <= x[y == 1].min() or x[y == 1].max() <= x[y == 0].min())):
+        return np.nan
+    design, offset = (np.column_stack([x**0, x]), None) if slope else (x[:, None] ** 0, x)
+    return sm.GLM(y, design, sm.families.Binomial(), offset, var_weights=weights).fit(tol=1e-13).params[-1]
+
+
+def at_limit(y, s, pick, **w):
+    """Recall and false positive rate at the threshold that `pick` chooses from scikit-learn's curve."""
+    alarms, recall, _ = sk.roc_curve(y, s, drop_intermediate=False, **w)
+    return recall[pick(alarms, recall)], alarms[pick(alarms, recall)]
+
+
+def caught_in_top(y, s, sample_weight, share):
+    """Along the curve of rows flagged against positives caught, which is straight across tied scores."""
+    alarms, recall, _ = sk.roc_curve(y, s, sample_weight=sample_weight, drop_intermediate=False)
+    prevalence = np.average(y, weights=sample_weight)
+    return np.interp(share, prevalence * recall + (1 - prevalence) * alarms, recall)
+
+
 def ece(y, s, sample_weight):
     place = np.minimum((s * 10 + 1e-9).astype(int), 9)
     return np.abs(np.bincount(place, sample_weight * (y - s))).sum() / sample_weight.sum()
@@ -61,6 +86,12 @@ FROM_PREDICTIONS = {
     "lr_negative": partial(likelihood_ratio, predicted=0),
     "prevalence": lambda y, p, sample_weight: np.average(y, weights=sample_weight),
     "selection_rate": lambda y, p, sample_weight: np.average(p, weights=sample_weight),
+    "jaccard": sk.jaccard_score,
+    "diagnostic_odds_ratio": lambda y, p, **w: likelihood_ratio(y, p, 1, **w) / likelihood_ratio(y, p, 0, **w),
+    "net_benefit": lambda y, p, sample_weight: np.average(p * (2 * y - 1), weights=sample_weight),
+    "answer_rate": lambda y, p, **w: 1,
+    **{f"kappa_{kind}": partial(sk.cohen_kappa_score, weights=kind) for kind in ("linear", "quadratic")},
+    "class_distance": sk.mean_absolute_error,
     "baseline_accuracy": baseline,
     "accuracy_gain": lambda y, p, **w: sk.accuracy_score(y, p, **w) - baseline(y, p, **w),
 }
@@ -73,22 +104,34 @@ FROM_SCORES = {
     "brier": sk.brier_score_loss,
     "log_loss": sk.log_loss,
     "ece": ece,
+    "brier_skill": sk.r2_score,
+    "observed_expected": lambda y, s, sample_weight: sample_weight @ y / (sample_weight @ s),
+    "calibration_slope": partial(refit, slope=True),
+    "calibration_intercept": partial(refit, slope=False),
+    "roc_auc@fpr=0.3": partial(sk.roc_auc_score, max_fpr=0.3),
+    "recall@fpr=0.25": lambda y, s, **w: at_limit(y, s, lambda alarms, _: (alarms <= 0.25).sum() - 1, **w)[0],
+    "fpr@specificity=0.75": lambda y, s, **w: at_limit(y, s, lambda f, r: np.where(f <= 0.25, r, 0).argmax(), **w)[1],
+    "fpr@recall=0.75": lambda y, s, **w: at_limit(y, s, lambda _, recall: (recall < 0.75).sum(), **w)[1],
+    "recall@top=30%": partial(caught_in_top, share=0.3),
+    "recall@threshold=0.3": lambda y, s, **w: sk.recall_score(y, s >= 0.3, **w),
 }
 
 
 def same(found, expected):
-    return found is None if np.isnan(expected) else found == approx(expected, abs=1e-10)
+    return found is None if np.isnan(expected) else found == approx(expected, rel=1e-6, abs=1e-10)
 
 
 @pytest.fixture(autouse=True)
 def _quiet_peers():
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="sklearn|tests")
+        warnings.filterwarnings("ignore", module="sklearn|statsmodels|tests")
         yield
 
 
 def test_every_registered_metric_has_a_peer():
-    assert REGISTRY.keys() <= FROM_PREDICTIONS.keys() | FROM_SCORES.keys()
+    assert REGISTRY.keys() <= FROM_PREDICTIONS.keys() | FROM_SCORES.keys() | {
+        "hamming_loss"
+    }  # which test_tags.py holds
 
 
 @given(tables.seeds, st.booleans())

@@ -58,6 +58,12 @@ def test_the_stated_bound_always_holds(seed, shape, weight):
     assert abs(found["value"] - exact) <= stated_bound(found) + 1e-12
 
 
+def test_a_row_of_no_weight_does_not_void_the_bound():
+    rows = {"y": [0, 1, 0], "s": [1000.1, 1000.2, 5], "w": [1, 2, 0]}
+    found = tables.only(pe.evaluate(rows, "y", score="s", weight="w", approximate=True).metrics("roc_auc"))
+    assert (found["value"], stated_bound(found)) == (0.5, 0.5)  # the exact AUC is 1
+
+
 @pytest.mark.parametrize("shape", ["even", "near 0", "near 1", "logits", "few values"])
 def test_crowded_scores_are_served_as_well_as_even_ones(shape):
     found = pe.evaluate(shaped(0, shape, 20_000), label="y", score="s", approximate=True).metrics("roc_auc")
@@ -110,7 +116,10 @@ def test_a_streamed_file_gives_what_a_held_one_gives(tmp_path, monkeypatch, spil
     monkeypatch.setattr("polareval.inputs.rows._BATCH_ROWS", 150)
     if spill:
         monkeypatch.setenv("POLARS_OOC_SPILL_DIR", str(tmp_path))
+    mapped, memmap = [], np.memmap
+    monkeypatch.setattr(np, "memmap", lambda *given, **named: mapped.append(named["shape"]) or memmap(*given, **named))
     streamed_is_held, *found = results()
     assert held and not streamed_is_held
+    assert bool(mapped) == spill
     for one, other in zip(found, expected, strict=True):
         assert_frame_equal(one, other)

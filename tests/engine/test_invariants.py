@@ -6,7 +6,9 @@ from hypothesis import given, settings
 from polars.testing import assert_frame_equal
 
 import polareval as pe
+from polareval.engine.metrics import passes
 from polareval.engine.metrics.registry import resolve
+from polareval.engine.reduce.steps import stretches
 from tests import tables
 
 AVERAGED = [
@@ -121,7 +123,9 @@ def test_long_data_gives_what_wide_data_gives(seed):
 @given(tables.seeds)
 def test_the_sizes_of_batches_blocks_and_stretches_never_matter(make, roles, weight, seed):
     def both():
-        ev = pe.evaluate(make(seed), label="y", weight=weight, **roles)
+        ev = pe.evaluate(
+            make(seed, 100).with_columns(pl.col("^[sp].*$") + pl.col("w") / 99), label="y", weight=weight, **roles
+        )
         return pl.concat([ev.metrics(RANKING), ev.metrics(RANKING, by="g").drop("g")])
 
     whole = both()
@@ -132,7 +136,10 @@ def test_the_sizes_of_batches_blocks_and_stretches_never_matter(make, roles, wei
             "engine.reduce.steps._STRETCH": 4,
         }.items():
             patch.setattr(f"polareval.{name}", size)
+        pieces, run = [], passes._run
+        patch.setattr(passes, "_run", lambda *given: pieces.append(len(stretches(given[1]))) or run(*given))
         assert_same(both(), whole)
+    assert max(pieces) > 1 and len(pieces) > 2 * len(RANKING)
 
 
 @few

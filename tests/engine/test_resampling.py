@@ -37,6 +37,8 @@ DESIGNS = {"rows": {}, "weights": {"weight": "w"}, "clusters": {"cluster": "pati
 CASES = [(problem, design, name) for problem in PROBLEMS for design in DESIGNS for name in PROBLEMS[problem][2]]
 # The lower ends of these also allow for their bias.
 BIASED = ("ks", "ece")
+# These rest on the few rows next to a cut, in resampling too.
+ROUGH = (*BIASED, *tables.POINTS[:3])
 
 
 def with_clusters(frame):
@@ -73,14 +75,14 @@ def test_an_interval_is_as_wide_as_the_bootstraps(problem, design, name):
     found, _, (first, _) = measured(problem, design)
     row = tables.only(found.filter(metric=name))
     reach = row["upper"] - row["value"] if name in BIASED else (row["upper"] - row["lower"]) / 2
-    assert reach / Z == approx(first[name].std(), rel=0.3 if name in BIASED else 0.2)
+    assert reach / Z == approx(first[name].std(), rel=0.3 if name in ROUGH else 0.2)
 
 
 @pytest.mark.parametrize(("problem", "design", "name"), CASES)
 def test_a_paired_test_has_the_bootstraps_standard_error(problem, design, name):
     _, found, (first, second) = measured(problem, design)
     row, error = tables.only(found.filter(metric=name)), (second[name] - first[name]).std()
-    assert (row["upper"] - row["lower"]) / (2 * Z) == approx(error, rel=0.3 if name in BIASED else 0.2, abs=1e-8)
+    assert (row["upper"] - row["lower"]) / (2 * Z) == approx(error, rel=0.3 if name in ROUGH else 0.2, abs=1e-8)
     if error > 1e-8:  # an exact test may add to the p-value, but never takes from it
         assert row["p_value"] >= 2 * stats.norm.sf(1.4 * abs(row["difference"]) / error)
         assert stats.norm.isf(row["p_value"] / 2) >= 0.7 * abs(row["difference"]) / error - 0.15

@@ -144,7 +144,7 @@ GOOD = {"y": [1, 0, 1, 0], "s": SCORES, "p": [1, 1, 0, 0], "w": [1.0] * 4}
         ({}, {"score": None, "prediction": "p", "threshold": 0.3}, "needs a score"),
         ({}, {"confidence": 95}, "between 0 and 1"),
         ({}, {"time": "p", "every": "1d"}, "holds no dates"),
-        ({"y": [[1], [0], [1], [0]]}, {}, "type List"),
+        ({"y": [[1], [0], [1], [0]]}, {}, "lists of tags"),
     ],
 )
 def test_a_fault_is_named_with_its_fix(changes, roles, message):

@@ -18,6 +18,7 @@ Average: TypeAlias = Literal["macro", "weighted", "micro", "samples", "ovo"]
 UNIT, SIGNED, UNBOUNDED, ANY = (0.0, 1.0), (-1.0, 1.0), (0.0, np.inf), (-np.inf, np.inf)
 NO_POSITIVES, NO_NEGATIVES = "no row is positive", "no row is negative"
 ONE_CLASS, EMPTY = "the labels hold only one class", "there are no rows of any weight"
+FEW_CASES = 6.5  # rows of a class, under which their own spread is no guide to the variance
 NO_SCORES = "the model gives no scores"
 NOT_FOR_TAGS = "it needs one class a row, and these rows have tags"
 APPROXIMATE = "approximate: scores were tallied on a grid"
@@ -129,8 +130,8 @@ class AnyMetric:
             return -np.abs(np.log(values / self.ideal) if self.limits == UNBOUNDED else values - self.ideal)
         if self.higher_is_better is None:
             raise PolarevalError(
-                f'"{self.name}" has no better or worse direction. If it is your own formula, say which way is '
-                "better with higher_is_better=True or False."
+                f'"{self.name}" describes the data: no value of it is better than another. If it is your own '
+                "formula, say which way is better with higher_is_better=True or False."
             )
         return values if self.higher_is_better else -values
 

@@ -96,6 +96,10 @@ class CountMetric(AnyMetric):
             return model.not_probabilities
         return None if model.decides else super().obstacle(model)
 
+    def merit(self, values: Any) -> Any:
+        _ = self.expression  # a faulty formula has no direction either, and its fault is the better message
+        return super().merit(values)
+
     def values(self, tables: TwoByTwo) -> Array:
         return tables.values(self.expression)[0]
 

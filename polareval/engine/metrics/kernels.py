@@ -105,7 +105,7 @@ def _within_limit(limit: float, steps: Steps) -> tuple[Array, Array]:
     room that they leave up to it. Tied negatives spread them evenly over a range of rates."""
     negatives = steps.per_step(steps.negatives)
     room, width = limit - (steps.fp - steps.tied) / negatives, steps.tied / negatives
-    share = np.where(width > 0, (room / width).clip(0, 1), room > 0)
+    share = np.where(width > 0, (room / width).clip(0, 1), room > 1e-12)
     return share, share * (room - share * width / 2)
 
 

@@ -15,6 +15,7 @@ from polareval.engine.reduce.sides import first_within
 from polareval.engine.reduce.steps import Steps
 from polareval.engine.reduce.sweep import sweep_of
 from polareval.engine.reduce.view import View
+from polareval.engine.stats import intervals
 from polareval.engine.stats.intervals import Array, Bounds, Estimate, Noise, quiet
 from polareval.engine.stats.significance import USUAL_Z
 from polareval.engine.stats.two_by_two import TwoByTwo
@@ -33,6 +34,7 @@ class Cut:
     threshold: Array  # NaN above every score
     tied: Array
     tables: TwoByTwo
+    whole: Array | None = None  # the lowest score of a positive down to which every row is flagged
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,8 @@ def cut_at(steps: Steps, rule: str, limit: Array) -> Cut:
         flagged = limit.clip(0, 1) * (positives + negatives)
         step = first_within(lambda at: steps.tp[at] + steps.fp[at], steps.starts, flagged * (1 + _ROUNDING))
     threshold, tp, fp = steps.scores[step], steps.tp[step], steps.fp[step]
+    if rule == "recall":  # past all of these positives, others could score anywhere
+        fp = np.where(limit > 1 + _ROUNDING, negatives, fp)
     if rule == "top":  # the rest come from the negatives below that step, and then from the next step
         lower = np.maximum(step - 1, firsts)
         before = tp + steps.fp[lower] - steps.tied[lower]
@@ -74,7 +78,11 @@ def cut_at(steps: Steps, rule: str, limit: Array) -> Cut:
         last = first_within(lambda at: side.weight_from(at, each), side.starts, fp * (1 + _ROUNDING))
         threshold = np.where(part > 0, steps.scores[lower], np.fmin(threshold, side.scores[last]))
         tied = np.where(part > 0, part, 1)
-    return Cut(threshold, tied, TwoByTwo([tp, fp, positives - tp, negatives - fp], None, threshold))
+    cells = [
+        np.where(cell > _ROUNDING * (positives + negatives), cell, 0)
+        for cell in (tp, fp, positives - tp, negatives - fp)
+    ]
+    return Cut(threshold, tied, TwoByTwo(cells, None, threshold), steps.scores[step])
 
 
 def cut_influence(view: View, code: int, threshold: Array, tied: Array, amounts: Array) -> Influence:
@@ -212,13 +220,13 @@ class Point:
         self._cut = partial(cut_at, steps, rule)
         self.cut = self._cut(self.limit)
         self.tables = self.cut.tables
-        if steps.sweep.weighted:  # a cell's rows weigh as those of the nearest whole cut
+        if steps.sweep.weighted and self.cut.whole is not None:  # a cell's rows weigh as those of the whole cut do
             starts = np.linspace(0, len(limit), len(steps.starts)).round().astype(int)
-            whole = cuts_at(steps.sweep, self.cut.threshold, starts).tables
-            parts = zip(self.tables.cells, whole.cells, whole.squares or (), strict=True)
-            self.tables = replace(
-                self.tables, squares=[np.nan_to_num(own * square / cell) for own, cell, square in parts]
-            )
+            whole = cuts_at(steps.sweep, self.cut.whole, starts).tables
+            cells, squares = np.array(whole.cells), np.array(whole.squares)
+            of_class = np.tile((squares[:2] + squares[2:]) / (cells[:2] + cells[2:]), (2, 1))
+            weights = np.nan_to_num(np.where(cells > _ROUNDING * self.total, squares / cells, of_class))
+            self.tables = replace(self.tables, squares=list(weights * self.tables.cells))
         self.limited = self.tables.share(self.rule.hits, self.rule.out_of)
         self.value = np.where(np.isnan(self.limited[0]), np.nan, metric.values(self.tables))
         self.size = np.minimum(*steps.sweep.sizes())
@@ -228,9 +236,14 @@ class Point:
 
         A limit so near an end that these rows may hold no case beyond it reaches past that end.
         """
-        lower, upper = noise.around(self.limit, self.limited[1])
-        reach = noise.z * np.sqrt(self.limit * (1 - self.limit) * noise.inflation / self.limited[1])
-        return np.minimum(lower, self.limit - reach), np.maximum(upper, self.limit + reach)
+        size, variance = self.limited[1] / noise.inflation, self.limit * (1 - self.limit)
+        reach = np.array([[-1], [1]]) * noise.z * np.sqrt(variance / size)
+        skewed = self.limit + reach + (noise.z**2 - 1) * (1 - 2 * self.limit) / (6 * size)  # Cornish and Fisher
+        wide = intervals.widest(
+            noise.around(self.limit, self.limited[1]), (self.limit + reach[0], self.limit + reach[1])
+        )
+        lower, upper = np.where(size * variance > noise.z**2, skewed, wide)
+        return lower, upper
 
     @quiet
     def bounds(self, noise: Noise) -> Bounds:
@@ -245,9 +258,9 @@ class Point:
         moved = TwoByTwo.of_shares(self.total, list(shares[:, None] + changes), np.nan)
         cut = self._cut(self.limit - (moved.share(self.rule.hits, self.rule.out_of)[0] - self.limited[0]))
         found = (np.array([share for share, _ in cut.tables.three_shares]) + changes).clip(0, 1)
-        return self.metric.recovered(
-            self.value, self.metric.values(TwoByTwo.of_shares(self.total, list(found), cut.threshold))
-        )
+        values = self.metric.values(TwoByTwo.of_shares(self.total, list(found), cut.threshold))
+        hidden = self.metric.values(self.tables.moves(noise))[8:]
+        return self.metric.recovered(self.value, np.concatenate([values, [self.value] * 2, hidden]))
 
     @quiet
     def slopes(self) -> Array:

@@ -11,6 +11,7 @@ import polars as pl
 from polareval.engine.metrics import kernels
 from polareval.engine.metrics.base import (
     APPROXIMATE,
+    FEW_CASES,
     NO_POSITIVES,
     NOT_FOR_TAGS,
     ONE_CLASS,
@@ -33,14 +34,13 @@ from polareval.engine.stats.variance import Influence
 from polareval.inputs.table import Model
 
 _CLEARLY = 1.96
-_FEW = 6.5  # rows of a class, under which their own spread is no guide to the variance
 _AVERAGE_METHOD = "the influence function on the logit scale"
 
 
 @quiet
 def _logit_bounds(value: Array, size: Array, noise: Noise) -> Bounds:
     """A few rows count as a proportion of twice as many, which is more than scores that overlap can vary."""
-    bounds, few = intervals.on_logit_scale(value, size, noise), size < _FEW * noise.inflation
+    bounds, few = intervals.on_logit_scale(value, size, noise), size < FEW_CASES * noise.inflation
     wide = intervals.widest(bounds, noise.around(value, 2 * size))
     return np.where(few, wide[0], bounds[0]), np.where(few, wide[1], bounds[1])
 
@@ -48,7 +48,7 @@ def _logit_bounds(value: Array, size: Array, noise: Noise) -> Bounds:
 @quiet
 def _precision_bounds(value: Array, size: Array, noise: Noise) -> Bounds:
     """A few positives may all miss the top, where most of the value lies: allow for two more that vary fully."""
-    unseen = 2 * value * (1 - value) / (size / noise.inflation) ** 2
+    unseen = 2 * np.maximum(value * (1 - value), 0.05) / (size / noise.inflation) ** 2
     return intervals.as_proportion(value, size, replace(noise, variance=noise.variance + unseen))
 
 

@@ -25,7 +25,7 @@ def _side_by_side(first: View, second: View) -> tuple[View, View]:
     """Join two models of long data into a wide table.
 
     The rows of an id that repeats are matched within its fold, in order of their labels. Which of them
-    meet changes nothing, because they are one cluster. An id with more rows for one model is left out.
+    meet hardly matters, because they are one cluster. An id with more rows for one model is left out.
     """
     table, rows, names = first.table, first.table.rows, [first.model.name, second.model.name]
     assert table.id is not None
@@ -49,10 +49,10 @@ def _side_by_side(first: View, second: View) -> tuple[View, View]:
         on += [*fold, "turn", "turns"]
         within = [*keys, *fold]
         sides = [
-            side.sort([prefix + name for name in facts]).with_columns(
+            side.sort(pl.exclude(*keys, *fold)).with_columns(
                 turn=pl.int_range(pl.len()).over(within), turns=pl.len().over(within)
             )
-            for prefix, side in zip("ab", sides, strict=True)
+            for side in sides
         ]
     joined = sides[0].join(sides[1], on=on, nulls_equal=True, maintain_order="left")
     source = rows.collect(joined, stream=not rows.few) if rows.held else joined

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from functools import wraps
+from typing import Any, ParamSpec, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,10 +13,21 @@ Bounds: TypeAlias = tuple[Array, Array]
 Limits: TypeAlias = tuple[float, float]
 Binomial: TypeAlias = Callable[[Array, Array, Array | float], Bounds]  # from a share, its number of rows and z
 
-# Undefined results travel as NaN through the arithmetic, and become null with a reason at the end.
-quiet = np.errstate(all="ignore")
+P = ParamSpec("P")
+R = TypeVar("R")
 
 _KISH_SLACK = 1.2
+
+
+def quiet(function: Callable[P, R]) -> Callable[P, R]:
+    """Undefined results travel as NaN through the arithmetic, and become null with a reason at the end."""
+
+    @wraps(function)
+    def run(*arguments: P.args, **named: P.kwargs) -> R:
+        with np.errstate(all="ignore"):  # as a decorator itself, NumPy 1 shares one state among threads
+            return function(*arguments, **named)
+
+    return run
 
 
 @dataclass(frozen=True, eq=False)

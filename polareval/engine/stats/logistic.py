@@ -7,7 +7,7 @@ import numpy as np
 
 from polareval.engine.stats.intervals import Array, quiet
 
-_MOST_STEPS, _CLOSE = 100, 1e-5  # the last step is still taken, and leaves about its square
+_MOST_STEPS, _CLOSE = 100, 1e-7
 
 
 @quiet
