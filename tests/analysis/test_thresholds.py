@@ -25,13 +25,13 @@ def brute_force(frame, merit, allowed=lambda tp, fp, fn: True):
         cells = (y & (s >= threshold)).sum(), (~y & (s >= threshold)).sum(), (y & (s < threshold)).sum()
         if allowed(*cells):
             found.append((round(merit(*cells), 11), threshold))
-    if found and allowed(0, 0, y.sum()) and y.any() and merit(0, 0, y.sum()) > max(found)[0]:
+    if found and allowed(0, 0, y.sum()) and merit(0, 0, y.sum()) > max(found)[0]:
         return np.inf
     return max(found)[1] if found else None
 
 
 def f1(tp, fp, fn):
-    return 2 * tp / (2 * tp + fp + fn)
+    return 2 * tp / max(2 * tp + fp + fn, 1)
 
 
 @given(tables.seeds, st.sampled_from([5, 1000]))
