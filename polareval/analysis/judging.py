@@ -7,6 +7,7 @@ from typing import Literal
 import polars as pl
 
 from polareval.analysis.constraints import Requirement
+from polareval.analysis.grouping import grouping
 from polareval.analysis.levels import levels_of
 from polareval.engine.metrics import registry
 from polareval.engine.metrics.base import AnyMetric
@@ -15,6 +16,7 @@ from polareval.inputs.table import Model, Table
 
 Overlap = Literal["same", "shared", "different"]
 
+_AMPLE_ROWS = 100_000  # of each class; the optimism of a best threshold is then about 0.0005
 _TRAINING = re.compile(r"train(ing)?([ _-]?(set|data))?", re.IGNORECASE)
 _TESTING = re.compile(r"test|val(id|\b)|dev\b|eval|hold[ _-]?out|held[ _-]?out|oot\b|out[ _-]?of", re.IGNORECASE)
 
@@ -54,6 +56,14 @@ def default_metric(table: Table, decided: frozenset[str], rules: Sequence[Requir
         return registry.resolve("roc_auc")
     costs = set(map(stated_costs, table.models))
     return registry.resolve("net_benefit" if len(costs) == 1 and None not in costs else "f1")
+
+
+def worth_holding_out(table: Table) -> bool:
+    """Whether there are folds, and rows few enough that a threshold chosen on them could flatter a model."""
+    if table.fold is None:
+        return False
+    (view,) = grouping(table.only(table.models[0].name)).views
+    return bool(view.tally.class_rows.min() < _AMPLE_ROWS)
 
 
 def weakness_metric(table: Table, decided: bool) -> AnyMetric:

@@ -223,8 +223,9 @@ class Study:
         """Each model's best threshold for the goal, or else for Youden's J. Contenders' are also held out."""
         names = [name for name in self.shown if self.table.binary and self.table.find(name).score is not None]
         found: dict[str, Row] = {}
+        tried = self.contenders if names and judging.worth_holding_out(self.table) else []
         for held_out in (True, False):
-            if some := [name for name in names if (name in self.contenders) == held_out]:
+            if some := [name for name in names if (name in tried) == held_out]:
                 log.info("Searching the thresholds")
                 table = self.contest.table if self.contest.overlap == "shared" else self.table
                 search = thresholds.best_threshold(

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from markupsafe import Markup
 
+from polareval.report import painter
 from polareval.report.style import FAINT, MUTED, RULE, Pen
 
 if TYPE_CHECKING:
@@ -38,6 +39,7 @@ _THEME = {
         "tickCount": 5,
         "tickSize": 4,
         "labelFlush": False,
+        "labelLimit": 0,
     },
 }
 
@@ -55,7 +57,7 @@ class Figure:
     @cached_property
     def spec(self) -> dict[str, Any]:
         """The chart in Vega-Lite."""
-        return self.chart.to_dict()
+        return self.chart.to_dict(validate=False)  # each part was validated as it was built
 
     @property
     def size(self) -> str:
@@ -64,13 +66,11 @@ class Figure:
 
     def svg(self, *, narrow: bool = False) -> Markup:
         """Draw the chart, to scale with the box that it is put in."""
-        import vl_convert
-
         # Fixed margins keep the plots of neighbouring figures the same size and in line.
         frame = {"autosize": "none", "padding": {"left": 60, "right": 16, "top": 8, "bottom": 38}, "config": _THEME}
         layers = [layer | {"encoding": _no_legend(layer["encoding"])} for layer in self.spec["layer"]]
         spec = self.spec | frame | {"layer": layers} | ({"width": _NARROW} if narrow else {})
-        opening, body = vl_convert.vegalite_to_svg(spec, allowed_base_urls=[]).split(">", 1)
+        opening, body = painter.svg(spec).split(">", 1)
         return Markup('{} role="img"><title>{}</title>{}').format(
             Markup(re.sub(r' (width|height|class)="[^"]*"', "", opening)), self.alt, Markup(body)
         )
