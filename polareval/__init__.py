@@ -5,12 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from polareval import expr
-    from polareval.audit.history import audit_history
+    from polareval.audit.history.store import audit_history
     from polareval.audit.run import run_audit
     from polareval.cross_validation import cross_validate
     from polareval.engine.metrics.counts import Metric
     from polareval.errors import PolarevalError
-    from polareval.estimators import from_estimators, scorer
     from polareval.evaluation import Evaluation, evaluate
 
 __version__ = "0.1.0"
@@ -22,9 +21,7 @@ __all__ = [
     "cross_validate",
     "evaluate",
     "expr",
-    "from_estimators",
     "run_audit",
-    "scorer",
 ]
 
 # Names load on first use, so that `polareval --help` waits for no library.
@@ -32,12 +29,10 @@ _HOMES = {
     "Evaluation": "evaluation",
     "Metric": "engine.metrics.counts",
     "PolarevalError": "errors",
-    "audit_history": "audit.history",
+    "audit_history": "audit.history.store",
     "cross_validate": "cross_validation",
     "evaluate": "evaluation",
-    "from_estimators": "estimators",
     "run_audit": "audit.run",
-    "scorer": "estimators",
 }
 
 

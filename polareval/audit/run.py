@@ -1,33 +1,31 @@
-"""Run an audit for a day, or for several in order: read, judge, store, then tell."""
+"""Run an audit for a day, and for every other day that needs it: judge, store, then tell."""
 
 import datetime as dt
 import logging
 import os
-import platform
 from collections.abc import Iterator
-from contextlib import suppress
-from importlib.metadata import version
+from itertools import pairwise
 
-import polars as pl
+from msgspec.structs import replace
 
-from polareval.atomic import write_whole
-from polareval.audit import report
-from polareval.audit.config import Config, ConfigError, load_config
-from polareval.audit.history import History
-from polareval.audit.measure import Period
-from polareval.audit.memory import Memory
-from polareval.audit.outputs.alerts import Outbox, news
+from polareval.audit.auditor import FAULTS, Auditor, blank, explained
+from polareval.audit.checks.night import Night
+from polareval.audit.config import Config, load_config
+from polareval.audit.history import marker
+from polareval.audit.history.memory import fingerprint, with_failures
+from polareval.audit.history.store import History
+from polareval.audit.outputs import pages
+from polareval.audit.outputs.alerts import Outbox
+from polareval.audit.outputs.news import News
 from polareval.audit.result import AuditResult
-from polareval.audit.rules import judge
-from polareval.audit.sources.loading import load
+from polareval.audit.schema import ConfigError
 from polareval.audit.window import DAY, Days
 from polareval.errors import PolarevalError
-from polareval.inputs.table import Table
 
 log = logging.getLogger(__name__)
 
-_RETRY_DAYS = 28  # how long catching up keeps trying a night that could not run
-_FAULTS = (Exception, pl.exceptions.PanicException)
+_RETRY = 28 * DAY  # how long a night that could not run, or whose result is lost, is tried again
+_WAIT = 90 * DAY  # and one that waits for its labels
 
 
 def run_audit(
@@ -43,27 +41,17 @@ def run_audit(
 
     `date` is yesterday, less `label_delay`, unless given. `since` first fills the days from then on that
     have no verdict, and `catch_up` those since the audit last ran. `accept` takes the day's level as the
-    new normal. A faulty config raises; whatever else stops the audit gives a result of status "error".
+    new normal. `data` is a frame of the day's rows and those of its reference, in place of the source.
+
+    The run also judges earlier days whose labels have now come. They are in the result's `others`, and its
+    `exit_code` covers them all. A faulty config raises; whatever else stops the audit gives the status "error".
     """
-    return run_audits(config, date, since=since, catch_up=catch_up, accept=accept, data=data)[-1]
-
-
-def run_audits(
-    path: str | os.PathLike[str],
-    date: dt.date | str | None = None,
-    *,
-    since: dt.date | str | None = None,
-    catch_up: bool = False,
-    accept: bool = False,
-    data: object = None,
-) -> list[AuditResult]:
-    """As `run_audit`, with the result of every day that was run, oldest first."""
     try:
-        config = load_config(path)
+        checked = load_config(config)
     except ConfigError as error:  # a slip in the file must not silence a nightly audit
         _tell(Outbox(error.name, error.urls_env), dt.date.today(), error)
         raise
-    window, timed = config.window, config.roles.time is not None
+    window, timed = checked.window, checked.roles.time is not None
     last = _day(date) or (window.default_day() if timed else window.today())
     first = _day(since) or last
     if first > last:
@@ -71,145 +59,127 @@ def run_audits(
     if first < last and not timed:
         raise PolarevalError("Only an audit with a `time` column has earlier days to fill.")
     try:
-        with History.locked(config.output, config.name) as history:
-            outbox = Outbox(config.name, config.urls_env, config.output)
-            if catch_up and timed and history.results:
-                recent = max(history.results[0].date, last - _RETRY_DAYS * DAY)
-                first = min(first, recent, history.results[-1].date + DAY)
-            results = list(_nights(config, history, outbox, Days(first, last), accept, since is not None, data))
-            try:
-                write_whole({config.output / "index.html": report.index(config, history).encode()})
-            except _FAULTS as error:
-                log.warning("index.html was not renewed. %s", _explained(error))
-            for problem in outbox.send():
-                log.warning("%s", problem)
-                results[-1].notes.append(problem)
-            return results
+        with History.locked(checked.output, checked.name) as history:
+            note = marker.check(checked, history, last) if timed and since is None and not accept else None
+            if catch_up and timed and (nights := history.nights):
+                first = min(first, max(nights[0].day, last - _RETRY), nights[-1].day + DAY)
+            elif catch_up and timed:
+                note = note or f'This is the first night: "{checked.output}" holds no history.'
+            run = _Run(checked, history, Days(first, last), accept=accept, asked=since is not None, note=note)
+            return run.finished({result.date: result for result in run.nights(data)})
     except PolarevalError as error:
-        _tell(Outbox(config.name, config.urls_env), last, error)
-        failed = _blank(config, last)
-        failed.errors.append(str(error))
-        return [failed]
+        _tell(Outbox(checked.name, checked.urls_env), last, error)
+        return replace(blank(checked, last), errors=[str(error)])
 
 
-def _nights(
-    config: Config, history: History, outbox: Outbox, days: Days, accept: bool, asked: bool, data: object
-) -> Iterator[AuditResult]:
-    """Run the last day, and before it those that need it."""
-    filled = False
-    for day in days:
-        stored, before = history.get(day), history.before(day)
-        # A failure found in a filled day changes the reference of the days after it.
-        stale = filled and before is not None and bool(before.held)
-        if day < days.last and stored and stored.status != "error" and not stale:
-            continue
-        log.info("Auditing %s", day)
-        result, files = _night(config, history, day, accept and day == days.last, data)
-        outbox.add(news(result, history))
-        if history.keeps(result):
-            result.notes.append(f"The earlier result of {day} is kept.")
+class _Run:
+    def __init__(
+        self, config: Config, history: History, days: Days, *, accept: bool, asked: bool, note: str | None
+    ) -> None:
+        self.config, self.history, self.days = config, history, days
+        self.accept, self.asked, self.note = accept, asked, note
+        self.outbox, self.news = Outbox(config.name, config.urls_env, config.output), News(history)
+
+    def nights(self, data: object) -> Iterator[AuditResult]:
+        """The results that are news: not that of a day which still waits, or still cannot run."""
+        history, last = self.history, self.days.last
+        days = sorted({*self.days, *history.entries}) if self.config.roles.time else [last]
+        with Auditor(self.config, data) as auditor:
+            for previous, day in pairwise([dt.date.min, *days]):
+                if not self._is_due(day, previous):
+                    continue
+                log.info("Auditing %s", day)
+                stored, before = history.get(day), history.before(day)
+                result, night = auditor.audit(
+                    day,
+                    last if day <= last else days[-1],
+                    before,
+                    stored=stored,
+                    accepted=history.accepted(day - DAY),
+                    accept=self.accept and day == last,
+                    runs=history.nights if day == last else None,
+                )
+                if day == last:
+                    result.notes += [*filter(None, [self.note]), *history.damaged]
+                if self._store(result, night, stored, before):
+                    for note in result.notes:
+                        if note not in history.damaged:
+                            log.warning("%s", note)
+                    yield result
+
+    def finished(self, results: dict[dt.date, AuditResult]) -> AuditResult:
+        result = results.pop(self.days.last)
+        self.outbox.add(self.news.at_the_end())
         try:
-            history.store(result, files)
+            marker.renew(self.config, self.history)
+            self.history.write_catalogue()
+            pages.write_index(self.config, self.history)
+        except FAULTS as error:
+            log.warning("index.html was not renewed. %s", explained(error))
+        for problem in self.outbox.send():
+            log.warning("%s", problem)
+            result.notes.append(problem)
+        return replace(result, others=list(results.values()))
+
+    def _is_due(self, day: dt.date, previous: dt.date) -> bool:
+        entries, last = self.history.entries, self.days.last
+        entry, earlier = entries.get(day), entries.get(previous)
+        if entry is None or day == last or (day in self.days and entry.status in ("error", "lost")):
+            return True
+        if entry.status == "lost":  # a failure may have begun on it
+            return day < last and (
+                day >= last - _RETRY or day > max((one.day for one in self.history.nights), default=day)
+            )
+        # A night that started from other failures than its predecessor now hands on was judged on a false past.
+        stale = earlier is not None and earlier.status != "lost" and entry.inherited != earlier.standing
+        return stale or (entry.waiting and last - _WAIT <= day < last)
+
+    def _store(
+        self, result: AuditResult, night: Night | None, stored: AuditResult | None, before: AuditResult | None
+    ) -> bool:
+        """Whether the result is worth telling."""
+        history, unasked = self.history, result.date != self.days.last and not (self.asked and result.date in self.days)
+        try:
+            if stored and unasked and stored.waiting and result.waiting and _outcome(stored) == _outcome(result):
+                history.amend(replace(result, errors=stored.errors, reports=stored.reports))
+                return False
+            kept = history.keeps(result)
+            if not (kept and unasked):
+                self.outbox.add(self.news.of(result))
+                history.store(result, {} if kept else self._reports(result, night))
+                pages.link_from_previous(history, result.date)
+            if stored and kept:
+                result.notes.append(f"The earlier result of {result.date} is kept.")
+                if before and fingerprint(before.held) != history.entries[result.date].inherited:
+                    held = with_failures(stored.held, before.held)  # it must not break the chain of failures
+                    history.amend(replace(stored, held=held, inherited=fingerprint(before.held)))
         except PolarevalError as error:
             result.errors.append(str(error))
-            outbox.add([["warning", str(day), f"Error: {error}"]])
+            self.outbox.add([["warning", str(result.date), f"Error: {error}"]])
+            return True
         # A night that still cannot run was reported when it first could not.
-        if asked or day == days.last or not (stored and stored.status == result.status == "error"):
-            filled = True
-            for note in result.notes:
-                log.warning("%s", note)
-            yield result
+        return not (unasked and stored and (kept or stored.status == result.status == "error"))
 
-
-def _night(
-    config: Config, history: History, day: dt.date, accept: bool, data: object
-) -> tuple[AuditResult, dict[str, bytes]]:
-    result, stored, before = _blank(config, day), history.get(day), history.before(day)
-    accept = accept or bool(stored and stored.accepted)
-    accepted = result.window if accept else history.accepted(day - DAY)
-    if result.window:
-        compares = any(rule.kind in ("change", "drift") for rule in config.rules)
-        if compares or config.roles.model or config.groupings():
-            result.reference_days = config.window.reference_days(day, accepted)
-        if before and before.date + DAY < result.window.first:
-            missed = Days(before.date + DAY, result.window.first - DAY)
-            result.notes.append(f"Nothing is stored for {missed}. Fill that in with --since {missed.first}.")
-    if accept and isinstance(config.window.reference, Days):
-        result.notes.append("The reference days are fixed: to move them, change `reference` in the config.")
-    # Until the rules have been judged, the night passes on what it was given.
-    result.held = before.held if before else []
-    try:
-        with load(config, [days for days in (result.window, result.reference_days) if days], data) as loaded:
-            memory = Memory(result.held, day, config, accepted, accept=accept)
-            tonight = Period(loaded, result.window)
-            reference = Period(loaded, result.reference_days, lenient=True) if result.reference_days else None
-            _judge(config, result, tonight, reference, memory)
-            result.accepted = accept and not result.errors
-            return result, _reports(config, history, result, tonight.table, reference)
-    except _FAULTS as error:
-        result.errors.append(_explained(error))
-        return result, _reports(config, history, result, None, None)
-
-
-def _judge(config: Config, result: AuditResult, tonight: Period, reference: Period | None, memory: Memory) -> None:
-    result.rows = {"total": tonight.rows + tonight.dropped}
-    if tonight.dropped:
-        result.rows["dropped"] = tonight.dropped
-    if not tonight.rows:
-        raise PolarevalError(f"There are no rows on {result.window}." if result.window else "There are no rows.")
-    least, counted, what = config.window.min_rows, tonight.rows, "rows"
-    if config.roles.label:
-        result.rows |= {"labelled": tonight.labelled, "waiting": tonight.rows - tonight.labelled}
-    if config.needs_labels:
-        counted, what = tonight.labelled, "labelled rows"
-    if counted < least:
-        waiting = f" {tonight.rows - counted:,} rows are waiting for a label." if counted < tonight.rows else ""
-        result.errors.append(f"There are {counted:,} {what}, and min_rows asks for {least:,}.{waiting}")
-    if reference:
-        with suppress(PolarevalError):  # the rules that need the reference report its faults
-            result.rows["reference"] = reference.rows
-    rules = [rule for rule in config.rules if not result.errors or (rule.kind == "drift" and tonight.rows >= least)]
-    result.judged, errors = judge(config, rules, tonight, reference, memory)
-    result.errors += errors
-    held, recovered = memory.after(result.judged)
-    if not (result.errors and memory.accept):  # a night that could not run accepts nothing
-        result.held, result.recovered = held, recovered
-
-
-def _reports(
-    config: Config, history: History, result: AuditResult, table: Table | None, reference: Period | None
-) -> dict[str, bytes]:
-    """The night's files. A report that cannot be made costs neither the verdict nor the alert."""
-    files: dict[str, bytes] = {}
-    if history.keeps(result):
+    def _reports(self, result: AuditResult, night: Night | None) -> dict[str, bytes]:
+        """The night's files. A report that cannot be made costs neither the verdict nor the alert."""
+        files: dict[str, bytes] = {}
+        try:
+            for name, content in pages.files(self.config, self.history, result, night):
+                files[name] = content
+        except FAULTS as error:
+            result.notes.append(f"A report could not be made. {explained(error)}")
+        result.reports = [name for name in files if name.startswith("report.")]
         return files
-    try:
-        for name, content in report.files(config, history, result, table, reference):
-            files[name] = content
-    except _FAULTS as error:
-        result.notes.append(f"A report could not be made. {_explained(error)}")
-    result.reports = [name for name in files if name.startswith("report.")]
-    return files
 
 
-def _blank(config: Config, day: dt.date) -> AuditResult:
-    versions = {"python": platform.python_version()} | {name: version(name) for name in ("polareval", "polars")}
-    window = config.window.days(day) if config.roles.time else None
-    return AuditResult(config.name, day, config.stated, versions, config.window.timezone, window)
+def _outcome(result: AuditResult) -> tuple[object, ...]:
+    return fingerprint(result.held), [check.key for check in result.failed]
 
 
 def _tell(outbox: Outbox, day: dt.date, error: PolarevalError) -> None:
     outbox.add([["warning", str(day), f"Error: {error}"]])
     for problem in outbox.send():
         log.warning("%s", problem)
-
-
-def _explained(error: BaseException) -> str:
-    """Left to Python, a fault of ours would exit with 1, which means that the model failed."""
-    log.debug("The cause of the error", exc_info=error)
-    if isinstance(error, PolarevalError):
-        return str(error)
-    return f"Unexpected {type(error).__name__}: {str(error).strip().partition(chr(10))[0][:300]}"
 
 
 def _day(day: dt.date | str | None) -> dt.date | None:

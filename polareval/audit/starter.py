@@ -1,152 +1,212 @@
-"""Write a first config from a file of predictions: its columns guessed, its limits taken from the data."""
+"""Write a first config from a file of predictions: its limits set by the spread of past nights, and tried on them."""
 
 import json
 import math
 import os
-import re
-from collections.abc import Mapping
-from dataclasses import fields, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, fields, replace
+from datetime import date
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from polareval.analysis.results import metrics
-from polareval.errors import PolarevalError, listing
+from polareval.audit.auditor import Auditor
+from polareval.audit.checks.change import series_of
+from polareval.audit.checks.drift import Binned
+from polareval.audit.config import Config, parse_config
+from polareval.audit.ordinary import ENOUGH_NIGHTS, learn, median
+from polareval.audit.result import AuditResult
+from polareval.audit.window import DAY, Days
+from polareval.engine.stats.intervals import quiet
+from polareval.errors import PolarevalError
 from polareval.inputs.checks import check
+from polareval.inputs.formats.remote import is_url
+from polareval.inputs.guessing import as_options, guess_roles
 from polareval.inputs.roles import Roles, as_list
-from polareval.inputs.sources import FileOptions, Source, open_source
+from polareval.inputs.sources import FileOptions
 from polareval.inputs.survey import totals
 from polareval.inputs.table import Table
 from polareval.report.render import TEMPLATES
 
-_SAMPLE, _MOST_LEVELS, _ENOUGH = 100_000, 20, 200
-_OUTPUTS = ("score", "prediction", "probabilities")
-_NAMES = {
-    "label": r"label|target|actual|outcome|truth|y|y_?true|class|ground.?truth",
-    "prediction": r"(y_?)?pred(icted|iction)?(_?(class|label))?",
-    "model": r"model(_?name)?",
-    "fold": r"fold",
-    "weight": r"(sample_?)?weight",
-}
+# A window has at least so many labelled rows, and so many outside the commonest class. Evidence adds up over windows.
+_FEWEST_ROWS, _FEWEST_OTHERS = 30, 5
+_MOST_REPLAYED = 90
+_LEAST_DROP, _LEAST_PSI = 0.02, 0.25
 
 
-def starter_config(data: str, output: Path, given: Mapping[str, Any]) -> str:
-    """The text of a config for `data`, to be saved as `output`. `given` are the roles that the user named."""
-    import jinja2
+@dataclass(frozen=True)
+class Starter:
+    text: str
+    lines: list[str]  # what to tell the user
 
+
+def starter_config(data: str, output: Path, given: Mapping[str, Any]) -> Starter:
+    """A config for `data`, to be saved as `output`. `given` are the roles and features that the user named."""
     if data == "-":
         raise PolarevalError("An audit reads its rows anew each night, so it needs a path, not standard input.")
     defaults = {part.name: part.default for part in fields(Roles)}
     keys = {key: value for key, value in given.items() if value not in (None, (), defaults.get(key))}
     options = FileOptions(**{part.name: keys.get(part.name) for part in fields(FileOptions)})
-    named = [column for key in ("label", "score", "prediction") for column in as_list(keys.get(key))]
-    keys = _guessed(open_source(data, named, options), keys)
-    roles = {key: value for key, value in keys.items() if key in defaults}
-    table = check(data, replace(Roles(**roles), missing="drop"), options)
+    guessed = guess_roles(data, {key: keys[key] for key in keys if key in defaults}, options)
+    keys |= guessed
+    if "segments" in guessed:
+        keys["segments"] = [column for column in as_list(keys["segments"]) if column not in keys.get("features", ())]
+    table = check(data, replace(Roles(**{key: keys[key] for key in keys if key in defaults}), missing="drop"), options)
+    if keys.get("features") and table.time is None:
+        raise PolarevalError("Features are held against earlier days, so they need a time column. Give --time.")
 
     scored = all(model.scored for model in table.models)
     metric = ("roc_auc" if table.positive is not None else "roc_auc_macro") if scored else "balanced_accuracy"
     worst = metrics(table, [metric]).drop_nulls("value").sort("value").head(1).to_dicts()
     if not worst:
         raise PolarevalError(f'"{table.label}" holds only one class, so there is nothing to set a limit by.')
-    length, rows, last = _window(table, worst[0]["n"])
-    # Twice the half-width of an interval, on a window's rows, is about four standard errors.
-    width = (worst[0]["upper"] or 0) - (worst[0]["lower"] or 0)
-    margin = max(0.05, width * math.sqrt(worst[0]["n"] / rows))
     path = Path(data).expanduser()
-    source = path if path.is_absolute() else Path(os.path.relpath(path, output.parent))
-    order = [*defaults, *(part.name for part in fields(FileOptions))]
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(TEMPLATES), trim_blocks=True, keep_trailing_newline=True
+    source = (
+        data
+        if is_url(data)
+        else (path if path.is_absolute() else Path(os.path.relpath(path, output.parent))).as_posix()
     )
-    environment.filters["toml"] = _toml
-    return environment.get_template("audit/starter.toml.j2").render(
-        name=output.stem if output.stem != "audit" else table.label,
-        folder="audits" if output.stem == "audit" else f"audits/{output.stem}",
-        data={"source": source.as_posix()} | {key: keys[key] for key in order if key in keys},
-        timed=last is not None,
-        last=last,
-        length=length,
-        min_rows=min(100, max(1, rows // 2)),
-        metric=metric,
-        value=f"{worst[0]['value']:.3f}",
-        least=max(0, math.floor((worst[0]["value"] - margin) * 100) / 100),
-        scored=scored,
-        segments=[column for column in table.segments if _levels(table, column) * _ENOUGH <= rows],
-        models=[model.name for model in table.models],
-    )
-
-
-def _guessed(source: Source, given: Mapping[str, Any]) -> dict[str, Any]:
-    """The given roles, and those that the first rows leave in no doubt."""
-    rows = source.scan(dict.fromkeys(filter(None, source.columns), "key")).head(_SAMPLE).collect()
-    keys = dict(given)
-
-    def free() -> list[pl.Series]:
-        taken = [
-            *(c for value in keys.values() for c in as_list(value)),
-            *keys.get("probabilities", {}).values(),
-        ]
-        return [column.drop_nulls() for column in rows if column.name not in taken and not column.dtype.is_nested()]
-
-    def guess(role: str, names: list[str]) -> None:
-        if names and role not in keys:
-            keys[role] = names if role in ("score", "segments") else names[0]
-
-    answered = any(role in keys for role in _OUTPUTS)
-    for role, pattern in _NAMES.items():
-        if role != "prediction" or not answered:
-            alike = [column for column in free() if re.fullmatch(pattern, column.name.strip(), re.IGNORECASE)]
-            guess(role, [c.name for c in alike if role != "prediction" or not _is_score(c)])
-    if not answered:
-        guess("score", [column.name for column in free() if _is_score(column)])
-    if "label" not in keys:
-        pairs = [column.name for column in free() if _is_yes_or_no(column)]
-        if len(pairs) != 1:
-            choices = listing(pairs or rows.columns, 12)
-            raise PolarevalError(f"Cannot tell which column holds the true class: there are {choices}. Give --label.")
-        guess("label", pairs)
-    classes = {str(value) for column in rows if column.name == keys["label"] for value in column.drop_nulls().unique()}
-    if not answered and len(classes) > 1 and classes <= set(keys.get("score", [])):
-        keys["probabilities"] = {name: name for name in keys.pop("score") if name in classes}
-    guess("time", [column.name for column in free() if column.dtype in (pl.Date, pl.Datetime)])
-    words = (column for column in free() if column.dtype in (pl.String, pl.Categorical, pl.Enum))
-    guess("segments", [column.name for column in words if 1 < column.n_unique() <= _MOST_LEVELS][:4])
-    return keys
-
-
-def _is_score(column: pl.Series) -> bool:
-    if not column.dtype.is_float() or column.n_unique() < 3:
-        return False
-    return bool(column.drop_nans().is_between(0, 1).all() or re.search("(?i)score|logit", column.name))
-
-
-def _is_yes_or_no(column: pl.Series) -> bool:
-    values = {str(value).strip().lower().removesuffix(".0") for value in column.unique().head(8)} - {"na", ""}
-    return values in ({"0", "1"}, {"-1", "1"}, {"true", "false"}, {"yes", "no"})
-
-
-def _window(table: Table, labelled: int) -> tuple[int, int, object]:
-    """The shortest window that holds enough labelled rows, how many it holds, and the last labelled day."""
+    order = [*defaults, "features", *(part.name for part in fields(FileOptions))]
+    terms: dict[str, Any] = {
+        "name": output.stem if output.stem != "audit" else table.label,
+        "folder": "audits" if output.stem == "audit" else f"audits/{output.stem}",
+        "data": {"source": source} | {key: keys[key] for key in order if keys.get(key, []) != []},
+        "metric": metric,
+        "value": worst[0]["value"],
+        "chance": 0.5 if scored else 1 / len(table.classes),
+        "scored": scored,
+        "models": [model.name for model in table.models],
+        "timed": table.time is not None,
+    }
+    lines = [f"Chose: {as_options(guessed)}"] if guessed else []
     if table.time is None:
-        return 1, labelled, None
-    time = table.rows.column(table.time)
+        return Starter(_rendered(terms | _gate(worst[0], terms["chance"])), lines)
+
+    def tried(text: str) -> Config:
+        config = parse_config(text, output)  # whose folder may not exist yet
+        return replace(config, data=replace(config.data, folder=Path.cwd(), sources=(data,)))
+
+    days, window = _window(table)
+    terms |= window | {"least": None, "most_psi": _LEAST_PSI}
+    terms |= _limits(tried(_rendered(terms)), terms)
+    text = _rendered(terms)
+    return Starter(text, [*lines, *_replayed(tried(text), days)])
+
+
+def _gate(worst: Mapping[str, Any], chance: float) -> dict[str, Any]:
+    """Twice the half-width of an interval is about four standard errors. No floor is over halfway to chance."""
+    margin = max(0.05, (worst["upper"] or 0) - (worst["lower"] or 0))
+    least = math.floor(max(worst["value"] - margin, (worst["value"] + chance) / 2) * 100) / 100
+    if least <= chance:
+        raise PolarevalError(
+            f'"{worst["model"]}" has a {worst["metric"]} of {worst["value"]:.3f}, which is no better than chance, so '
+            "there is no floor to set. Check --score and --positive."
+        )
+    return {"least": least, "min_rows": min(100, max(1, worst["n"] // 2))}
+
+
+def _window(table: Table) -> tuple[Days, dict[str, Any]]:
+    """The days that have labels, and the shortest window with enough of them."""
+    time = table.rows.column(str(table.time))
     if table.rows.dtype(time) not in (pl.Date, pl.Datetime):
         raise PolarevalError(f'"{table.time}" holds no dates, so it cannot be cut into days.')
-    kept = table.models[0].keep & time.is_not_null()
-    days = totals(table.rows, kept, {"day": time.dt.date()}, {"n": pl.len()})["day"].sort()
-    daily = labelled / ((days[-1] - days[0]).days + 1)
-    length = next((length for length in (1, 7) if length * daily >= _ENOUGH), 28)
-    return length, max(1, min(labelled, int(length * daily))), days[-1]
+    day = {"day": time.dt.date()}
+    size = {"n": pl.len().cast(pl.Int64) if table.row_count is None else table.row_count.sum()}
+    busiest = max(table.models, key=lambda model: model.rows)
+    found = totals(table.rows, busiest.keep & time.is_not_null(), day | {"class": table.actual}, size)
+    found = found.group_by("day").agg(pl.col("n").sum(), others=pl.col("n").sum() - pl.col("n").max())
+    first, last = found["day"].sort()[[0, -1]]
+    days = Days(max(first, last - _MOST_REPLAYED * DAY), last)
+    daily = pl.DataFrame({"day": list(days)}).join(found, "day", "left", maintain_order="left").fill_null(0)
+    for length in (1, 7, 28):
+        rows, others = (np.convolve(daily[name], np.ones(min(length, len(days))), "valid") for name in ("n", "others"))
+        if np.median(rows) >= _FEWEST_ROWS and np.median(others) >= _FEWEST_OTHERS:
+            break
+    usual = int(np.median(rows))
+    # A thin night is for the volume check to judge, so only one far thinner than any so far is an error.
+    least = int(np.clip(min(rows[rows > 0].min() // 3, usual // 10), 1, 100))
+    levels = {
+        column: totals(table.rows, pl.lit(True), {"level": table.rows.column(column)}, size).height
+        for column in table.segments
+    }
+    newest = totals(table.rows, time.is_not_null(), day, size)["day"].max()
+    assert isinstance(newest, date)
+    return days, {
+        "last": last,
+        "length": length,
+        "reference": 28 if length == 1 else 8 * length,
+        "patience": 7 + (newest - last).days,
+        "min_rows": least,
+        "floor_rows": max(least, usual // 2),
+        "segment_rows": _FEWEST_ROWS,
+        "drops": dict.fromkeys(
+            [None, *(c for c, count in levels.items() if usual >= _FEWEST_ROWS * count)], _LEAST_DROP
+        ),
+    }
 
 
-def _levels(table: Table, column: str) -> int:
-    return totals(table.rows, pl.lit(True), {"level": table.rows.column(column)}, {"n": pl.len()}).height
+@quiet
+def _limits(config: Config, terms: Mapping[str, Any]) -> dict[str, Any]:
+    """From the last reference's nights, each limit beyond their ordinary movement."""
+    with Auditor(config) as auditor:
+        result, night = auditor.audit(terms["last"], terms["last"], None)
+        if night is None:
+            raise PolarevalError(result.errors[0])
+        usable, drops, floors = night.current & night.labelled, {}, []
+        for column in terms["drops"]:
+            by = (column,) if column else ()
+            places = list(night.nights.tested(terms["metric"], by).rows)
+            series = series_of(night, terms["metric"], by, places)
+            ordinary = learn(series, np.tile(usable, (len(places), 1)), night.weekdays)
+            level = series.scale.to(ordinary.level)
+            movement = ordinary.level - series.scale.back(level - ordinary.movement)
+            typical = np.nansum(movement * ordinary.n) / max(ordinary.n.sum(), 1)
+            drops[column] = max(_LEAST_DROP, round(float(typical) / 2, 2))
+            if not by:  # a limit is hard, so it has to clear any storm, and the seasons to come
+                spread = np.hypot(ordinary.movement, median(np.where(usable, series.errors[0], np.nan)))
+                lowest = np.where(usable & (series.n >= terms["floor_rows"]), series.scaled, np.nan)
+                floor = np.fmin(level - 6 * spread, np.fmin.reduce(lowest, axis=1) - 2 * spread)
+                floors = np.minimum(series.scale.back(floor), ordinary.level - 0.1)[ordinary.n > 0].tolist()
+        binned = (Binned.of(scores, night.current) for scores in night.nights.scores(()).on("scores", night.columns))
+        # The index that nine nights in ten stay under.
+        indices = [float(np.nanquantile(one.against(night.current)[0], 0.9)) for one in binned if one]
+    least = math.floor(min(floors, default=0) * 100) / 100
+    most_psi = math.ceil(max([_LEAST_PSI, *indices]) * 20) / 20
+    return {"least": least if least > terms["chance"] else None, "drops": drops, "most_psi": most_psi}
+
+
+def _replayed(config: Config, days: Days) -> Iterator[str]:
+    """Judge the past nights that have a week before them, storing nothing."""
+    nights = Days(days.first + max(ENOUGH_NIGHTS, 2 * config.window.length) * DAY, days.last)
+    if not nights:
+        yield f"There are only {len(days)} days, too few to try the config on. Its limits are a first guess."
+        return
+    results: list[AuditResult] = []
+    with Auditor(config) as auditor:
+        for day in nights:
+            results.append(auditor.audit(day, nights.last, results[-1] if results else None)[0])
+    failed, errors = ([result for result in results if result.status == status] for status in ("fail", "error"))
+    also = f", and {len(errors)} could not be judged" if errors else ""
+    yield f"Replayed {len(nights)} past nights ({nights}): {len(failed)} would have failed{also}."
+    starts = [(result, check) for result in failed for check in result.failed[:1] if check.since == result.date]
+    yield from (f"  {result.date}: {check.reason}" for result, check in starts[:5])
+    yield from (f"  {result.date}: {result.errors[0]}" for result in errors[:2] if result.errors)
+
+
+def _rendered(terms: Mapping[str, Any]) -> str:
+    import jinja2
+
+    loader = jinja2.FileSystemLoader(TEMPLATES)
+    environment = jinja2.Environment(loader=loader, trim_blocks=True, keep_trailing_newline=True)
+    environment.filters["toml"] = _toml
+    return environment.get_template("audit/starter.toml.j2").render(terms)
 
 
 def _toml(value: object) -> str:
     """JSON's strings, numbers and lists are TOML's too, but for the delete character."""
     if isinstance(value, Mapping):
-        return "{ " + ", ".join(f"{_toml(key)} = {_toml(item)}" for key, item in value.items()) + " }"
+        return "{ " + ", ".join(f"{_toml(str(key))} = {_toml(item)}" for key, item in value.items()) + " }"
     return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

@@ -13,6 +13,7 @@ def assert_the_eighth_in_new_york(result, frame):
     night, before = frame.filter(day == 8), frame.filter(day.is_between(4, 7))
     assert not result.errors, result.errors
     assert (result.rows["total"], result.rows["reference"]) == (night.height, before.height)
-    assert result.checks.select("value", "reference").row(0) == pytest.approx(
-        [roc_auc_score(part["y"], part["gbm"]) for part in (night, before)], abs=1e-4
-    )
+    earlier = [frame.filter(day == number) for number in range(4, 8)]
+    usual = sum(roc_auc_score(part["y"], part["gbm"]) * part.height for part in earlier) / before.height
+    expected = [roc_auc_score(night["y"], night["gbm"]), usual]
+    assert result.checks.select("value", "reference").row(0) == pytest.approx(expected, abs=1e-4)

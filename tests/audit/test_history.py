@@ -13,7 +13,7 @@ import polars as pl
 import pytest
 
 import polareval as pe
-from polareval.audit import history
+from polareval.audit.history import store as history
 
 STORED = Path(__file__).parent / "history_v1"
 
@@ -21,11 +21,11 @@ STORED = Path(__file__).parent / "history_v1"
 KILLER = """
 import os, shutil, signal, sys
 from pathlib import Path
-from polareval.audit.history import History
+from polareval.audit.history.store import History
 
 def store(folder, step):
     with History.locked(folder, "churn") as history:
-        result = history.results[0]
+        result = history.get(history.nights[0].day)
         result.notes = ["second"]
         steps = iter(range(step, -1, -1))
         def count(event, _):
@@ -61,7 +61,7 @@ def test_kill_9_at_any_step_leaves_the_old_day_or_the_new(audit, nights):
         found = contents(folder / "2026-03-05")
         second = json.loads(found["result.json"])["notes"] == ["second"]
         assert found == first or (second and found["report.html"] == found["metrics.parquet"] == b"second")
-        assert {path.name for path in folder.iterdir()} <= {"2026-03-05", "index.html", ".lock"}
+        assert {path.name for path in folder.iterdir()} <= {"2026-03-05", "index.html", "nights.json", ".lock"}
         seen.append(second)
     assert seen.count(False) > 5 and seen.count(True) > 1
 
@@ -78,7 +78,7 @@ def test_a_disk_that_fills_up_keeps_the_old_day_and_still_alerts(audit, nights, 
     done = subprocess.run(command, preexec_fn=no_room, capture_output=True, text=True)
     assert done.returncode == 2 and "Traceback" not in done.stderr
     assert contents(audit.output / "2026-03-05") == before
-    assert {path.name for path in audit.output.iterdir()} <= {"2026-03-05", "index.html", ".lock"}
+    assert {path.name for path in audit.output.iterdir()} <= {"2026-03-05", "index.html", "nights.json", ".lock"}
     assert "Cannot store the result" in webhook.messages[0]["message"]
 
 
@@ -138,9 +138,9 @@ def test_a_damaged_day_counts_as_missed_and_can_be_filled(audit, nights, caplog)
 
 def test_a_newer_format_is_refused_and_not_overwritten(audit, nights):
     audit.write(nights()).run(5)
-    (audit.output / "2026-03-05" / "result.json").write_text('{"format_version": 2}')
+    (audit.output / "2026-03-05" / "result.json").write_text('{"format_version": 3}')
     assert "Upgrade polareval" in audit.run(5).errors[0]
-    assert audit.stored(5) == {"format_version": 2}
+    assert audit.stored(5) == {"format_version": 3}
 
 
 def test_a_missing_folder_is_not_an_empty_history(tmp_path):

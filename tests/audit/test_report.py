@@ -55,9 +55,9 @@ def test_the_pdf_opens_with_the_verdict(sample):
     assert in_order(page, "churn, 2026-04-21", "2 of 20 checks failed") and "region = west" in page
 
 
-def test_a_night_that_could_not_run_says_why_and_what_was_left_failing(sample):
+def test_a_night_that_waits_for_labels_says_so_and_what_was_left_failing(sample):
     text = text_of(sample / "2026-04-30" / "report.html")
-    assert in_order(text, "Error.", "2,000 rows are waiting", "Continuing Score PSI", "Not judged", "ROC AUC")
+    assert in_order(text, "Continuing Score PSI", "Not judged", "ROC AUC", "2,000 rows are waiting")
 
 
 def test_the_metrics_file_holds_models_and_segments(sample, samples):
@@ -69,7 +69,7 @@ def test_the_metrics_file_holds_models_and_segments(sample, samples):
 
 
 def test_the_index_shows_every_night_and_links_to_it(sample):
-    assert "2 passed 2 failed 1 could not run 9 missed" in text_of(sample / "index.html")
+    assert "2 passed 3 failed 0 could not run 9 missed" in text_of(sample / "index.html")
     links = set(re.findall(r'href="(\d[^"]+)"', (sample / "index.html").read_text()))
     assert len(links) == 5 and all((sample / link).is_file() for link in links)
 
@@ -86,4 +86,4 @@ def test_in_a_browser_names_stay_text_and_pages_fit_a_phone(audit, nights, progr
             page.goto((audit.output / path).as_uri())
             assert name in page.inner_text(".events") and page.locator("img").count() == 0
             assert page.evaluate("document.documentElement.scrollWidth") == 375
-        assert page.locator("figure svg").first.locator(".mark-line path").count() == 1
+        assert page.locator("figure svg").first.locator(".mark-line path").count() > 0

@@ -47,12 +47,18 @@ def test_a_change_is_measured_against_the_days_before(audit, nights):
     frame = nights(broken=[6], where="west")
     result = audit.write(frame, rule(max_drop=0.02, by="region"), score=["gbm", "logit"]).run(6)
     west = frame.filter(region="west")
-    now, before = west.filter(DAY == 6), west.filter(DAY.is_between(2, 5))
-    expected = [pytest.approx(roc_auc_score(part["y"], part["gbm"])) for part in (now, before)]
-    assert failed(result, "model", "segment", "value", "reference") == [("gbm", "region = west", *expected)]
+    days = [west.filter(day == DAY) for day in range(2, 7)]
+    aucs = [roc_auc_score(part["y"], part["gbm"]) for part in days]
+    expected = pytest.approx([aucs[-1], np.average(aucs[:-1], weights=list(map(len, days[:-1])))])
+    assert failed(
+        result,
+        "model",
+        "segment",
+    ) == [("gbm", "region = west")]
+    assert list(*failed(result, "value", "reference")) == expected
     stored = audit.stored(6)
     assert stored["checks"][1]["segment"] == {"region": "west"}
-    assert (stored["format_version"], stored["status"], stored["rows"]["total"]) == (1, "fail", 600)
+    assert (stored["format_version"], stored["status"], stored["rows"]["total"]) == (2, "fail", 600)
 
 
 @pytest.mark.parametrize("metric", ["fpr", "brier", "log_loss"])
@@ -87,7 +93,9 @@ def test_a_drop_that_fails_alone_is_noise_among_many_checks(audit):
     assert (alone.status, among.status) == ("fail", "pass")
     holm = multipletests([alone.checks["p_adjusted"][0], *[0.8] * 29], method="holm")[1]
     assert among.checks["p_adjusted"][0] == pytest.approx(holm[0])
-    assert among.checks["reason"][0].endswith("0.090 worse, where 0.02 is allowed, but noise could explain that.")
+    assert among.checks["reason"][0].endswith(
+        "0.090 worse, where 0.02 is allowed, but that is within the ordinary movement."
+    )
 
 
 def test_a_baseline_rule_compares_models_on_the_same_rows(audit, nights):
@@ -127,7 +135,7 @@ def test_drift_is_caught_before_any_label_has_come(audit, nights):
     assert audit.write(frame.drop("y"), PSI, label=None).statuses(5, 6) == ["pass", "fail"]
     assert audit.write(frame.with_columns(y=None), PSI).run(5).rows["waiting"] == 600
     both = audit.write(frame.with_columns(y=pl.when(DAY < 6).then("y")), PSI + "\n" + rule(min=0.5)).run(6)
-    assert (both.status, failed(both, "metric")) == ("error", [("score_psi",)])
+    assert (both.status, failed(both, "metric")) == ("fail", [("score_psi",)])
 
 
 def test_a_high_index_in_a_few_rows_is_not_drift(audit, nights):
@@ -180,7 +188,7 @@ def test_unlabelled_rows_are_counted_as_waiting(audit, nights, blank):
     frame.write_csv(audit.folder / "rows.csv", null_value=blank)
     result = audit.write(source="rows.csv").run(5)
     assert (result.status, result.rows["labelled"], result.rows["waiting"]) == ("pass", 450, 150)
-    assert "600 rows are waiting" in audit.run(6).errors[0]
+    assert (audit.run(6).status, audit.stored(6)["rows"]["waiting"]) == ("pending", 600)
 
 
 def test_missing_scores_on_one_night_do_not_stop_the_next(audit, nights):
@@ -212,7 +220,7 @@ def test_labels_that_all_turn_negative_in_a_segment_fail_and_late_ones_do_not(au
     west = pl.col("region") == "west"
     labels = pl.when(west, DAY == 5).then(None).when(west, DAY == 6).then(0).otherwise("y")
     audit.write(nights().with_columns(y=labels), rule(max_drop=0.02, by="region"))
-    assert audit.statuses(5, 6, 7) == ["pass", "fail", "pass"]
+    assert audit.statuses(5, 6, 7) == ["pending", "fail", "pass"]
     assert audit.stored(6)["checks"][0]["reason"].startswith("Rows labelled positive in region = west are gone")
 
 

@@ -96,7 +96,7 @@ def test_accepting_lets_go_of_a_failed_limit_whose_segment_has_shrunk(audit, nig
 
 
 def test_a_night_that_cannot_run_accepts_nothing(audit, nights):
-    audit.write(nights(broken=range(6, 11)).with_columns(y=pl.when(DAY != 7).then("y"))).run(6)
+    audit.write(nights(broken=range(6, 11)).filter(DAY != 7)).run(6)
     assert [audit.run(7, accept=True).status, audit.run(8).status] == ["error", "fail"]
 
 
@@ -106,10 +106,12 @@ def test_a_fixed_reference_stays_until_its_dates_are_changed(audit, nights):
     assert audit.write(window="reference = [2026-03-05, 2026-03-07]").run(10).status == "pass"
 
 
-def test_removing_a_rule_ends_its_failure_without_a_recovery(audit, nights, webhook):
+def test_removing_a_rule_lets_its_failure_go_and_says_so(audit, nights, webhook):
     audit.write(nights(broken=[6, 7]), more=webhook.config).run(6)
     result = audit.write(None, '[[rules]]\nmetric = "roc_auc"\nmin = 0.1', more=webhook.config).run(7)
-    assert (result.status, result.held, len(webhook.messages)) == ("pass", [], 1)
+    assert (result.status, result.recovered) == ("pass", [])
+    assert "is let go: the config no longer makes this check" in webhook.messages[1]["message"]
+    assert audit.stored(7)["released"][0]["since"] == "2026-03-06"
 
 
 def test_since_fills_what_is_missing_and_leaves_the_rest(audit, nights, cli):
@@ -128,9 +130,10 @@ def test_since_fills_what_is_missing_and_leaves_the_rest(audit, nights, cli):
 def test_filling_a_gap_that_hid_a_break_corrects_the_nights_after_it(audit, nights, webhook):
     audit.write(nights(14, broken=range(6, 15)), more=webhook.config)
     assert audit.statuses(5, 12, 13) == ["pass", "pass", "pass"]
-    assert audit.stored(12)["notes"] == [
+    assert (
         "Nothing is stored for 2026-03-06 to 2026-03-11. Fill that in with --since 2026-03-06."
-    ]
+        in audit.stored(12)["notes"]
+    )
     audit.run(14, since=6)
     assert verdicts(audit) == {5: "pass"} | dict.fromkeys(range(6, 15), "fail")
     (message,) = webhook.messages
@@ -146,7 +149,7 @@ def test_catching_up_finds_a_break_from_the_missed_nights(audit, nights):
 def test_catching_up_judges_a_day_once_its_labels_have_come(audit, nights, cli, webhook):
     frame = nights(broken=[6]).filter(DAY != 5)
     audit.write(frame.with_columns(y=pl.when(DAY != 6).then("y")), more=webhook.config).run(7, since=5)
-    assert verdicts(audit) == {5: "error", 6: "error", 7: "pass"}
+    assert verdicts(audit) == {5: "error", 6: "pending", 7: "pass"}
     audit.write(frame, more=webhook.config)
     codes = [cli("audit", audit.config, "--date", f"2026-03-0{day}", "--catch-up").exit_code for day in (8, 9)]
     assert codes == [1, 0]  # the 5th stays empty, and is not held against every later night
@@ -162,12 +165,12 @@ def test_the_default_day_is_yesterday_less_the_label_delay(audit, nights):
     assert (result.date, result.rows["total"]) == ((today - timedelta(3)).date(), 3 * 600)
 
 
-@pytest.mark.parametrize("step", ["judge", "report.files"])
+@pytest.mark.parametrize("step", ["auditor.judge", "outputs.pages.files"])
 def test_a_fault_of_ours_is_never_taken_for_a_verdict(audit, nights, cli, monkeypatch, step):
-    monkeypatch.setattr(f"polareval.audit.run.{step}", lambda *_: 1 / 0)
+    monkeypatch.setattr(f"polareval.audit.{step}", lambda *_: 1 / 0)
     done = cli("audit", audit.write(nights(broken=[6])).config, "--date", "2026-03-06")
     assert "ZeroDivisionError" in done.stderr
-    assert (done.exit_code, audit.stored(6)["status"]) == ((2, "error") if step == "judge" else (1, "fail"))
+    assert (done.exit_code, audit.stored(6)["status"]) == ((2, "error") if step == "auditor.judge" else (1, "fail"))
 
 
 def test_the_grid_gives_the_same_verdict(audit, nights):

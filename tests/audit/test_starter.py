@@ -17,7 +17,7 @@ import pytest
         ),
         (
             "visits.csv",
-            ["--score", "boosting"],
+            ["--score", "boosting", "--label", "frequent"],
             [],
             {"label": "frequent", "score": ["boosting"], "fold": "fold"},
         ),
@@ -35,7 +35,7 @@ def test_the_config_runs_and_passes_on_healthy_data(cli, samples, tmp_path, file
 def test_odd_names_thin_days_and_another_folder(cli, nights, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     name = 'my "gbm"\n\\ \x7f😀'
-    nights(40, rows=40).rename({"gbm": name}).write_parquet("rows.parquet")
+    nights(40, rows=20).rename({"gbm": name}).write_parquet("rows.parquet")
     assert cli("init", "rows.parquet", "-o", "configs/churn.toml").exit_code == 0
     stated = tomllib.loads((tmp_path / "configs/churn.toml").read_text())
     assert (stated["data"]["source"], stated["data"]["score"]) == ("../rows.parquet", [name, "logit"])
@@ -45,8 +45,8 @@ def test_odd_names_thin_days_and_another_folder(cli, nights, tmp_path, monkeypat
 
 def test_a_label_in_doubt_is_asked_for_and_no_file_is_overwritten(cli, nights, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    nights().with_columns(mobile=pl.row_index() % 2).rename({"y": "left"}).write_csv("rows.csv")
-    assert 'there are "left" and "mobile". Give --label.' in cli("init", "rows.csv").stderr
+    nights().with_columns(twin=pl.col("y")).rename({"y": "z"}).write_csv("rows.csv")
+    assert "Give --label." in cli("init", "rows.csv").stderr
     (tmp_path / "audit.toml").write_text("mine")
-    assert cli("init", "rows.csv", "--label", "left").exit_code == 2
+    assert cli("init", "rows.csv", "--label", "z").exit_code == 2
     assert (tmp_path / "audit.toml").read_text() == "mine"

@@ -8,8 +8,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from polareval.atomic import write_whole
-from polareval.audit.history import History
-from polareval.audit.result import AuditResult
 from polareval.audit.secrets import secret
 from polareval.errors import PolarevalError
 
@@ -20,29 +18,6 @@ Alert = list[str]  # its kind, its day and its text
 _KINDS = {"failure": "failed", "warning": "could not run", "info": "partly recovered", "success": "recovered"}
 _MOST_LINES, _MOST_ALERTS, _TIMEOUT = 8, 10, 60
 _MENTION = re.compile(r"@(?=everyone|here|channel|all\b)|<(?=[@!])")  # a segment's name must not call a whole chat
-
-
-def news(result: AuditResult, history: History) -> list[Alert]:
-    """What a result, not yet stored, tells that the stored ones have not."""
-    day, stored, before = str(result.date), history.get(result.date), history.before(result.date)
-    # Of a day that is filled in late, only what the nights since have not overtaken is news.
-    later = next((night for night in history.results[-1:] if night.date > result.date), None)
-    alerts = []
-    if result.errors and not (stored and stored.errors and (later or stored.errors == result.errors)):
-        alerts.append(["warning", day, _lines("Error", result.errors)])
-    if history.keeps(result):
-        return alerts
-    told = _failing(before) | _failing(stored) | _failing(later)
-    if new := [check.reason for check in result.failed if check.key not in told]:
-        alerts.append(["failure", day, _lines("New failure", new)])
-    mended = told - _failing(result) - _failing(later) - {c.key for c in (stored.recovered if stored else [])}
-    back = {check.key: check.reason for check in result.judged if check.status == "pass" and check.key in mended}
-    known, whole = stored or before, result.status == "pass"
-    if back:
-        alerts.append(["success" if whole else "info", day, f"{_lines('Recovered', back.values())}\n{result.verdict}"])
-    elif whole and known and known.status == "error" and not later:
-        alerts.append(["success", day, f"Recovered: the audit runs again. {result.verdict}"])
-    return alerts
 
 
 class Outbox:
@@ -117,14 +92,3 @@ def _worth_sending(alerts: list[Alert]) -> list[Alert]:
     """The latest alerts, where a long run of errors never crowds out a failure."""
     kept = [alert for alert in alerts[:-_MOST_ALERTS] if alert[0] == "failure"]
     return kept[:_MOST_ALERTS] + alerts[-_MOST_ALERTS:]
-
-
-def _failing(result: AuditResult | None) -> set[str]:
-    return {held.check.key for held in result.held if held.failing} if result else set()
-
-
-def _lines(heading: str, sentences: Iterable[str]) -> str:
-    lines = [f"{heading}: {sentence}" for sentence in sentences]
-    if len(lines) > _MOST_LINES:
-        lines[_MOST_LINES:] = [f"And {len(lines) - _MOST_LINES:,} more, in the report."]
-    return "\n".join(lines)

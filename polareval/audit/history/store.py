@@ -5,14 +5,18 @@ import os
 import re
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import date
 from pathlib import Path
 
 import filelock
+import msgspec
 import polars as pl
+from msgspec.structs import replace
 
 from polareval.atomic import write_whole
+from polareval.audit.history import catalogue
+from polareval.audit.history.catalogue import Entry
 from polareval.audit.result import AuditResult, checks_frame
 from polareval.audit.window import Days
 from polareval.errors import PolarevalError
@@ -29,7 +33,8 @@ def audit_history(dir: str | os.PathLike[str]) -> pl.DataFrame:
     """Every stored night's checks as one frame, oldest first."""
     if not Path(dir).is_dir():
         raise PolarevalError(f'There is no folder "{dir}". Give the `dir` under [output] in the config.')
-    return checks_frame(History(Path(dir)).results)
+    history = History(Path(dir))
+    return checks_frame(filter(None, (history.get(entry.day) for entry in history.nights)))
 
 
 class History:
@@ -37,10 +42,26 @@ class History:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self.damaged: list[str] = []  # a sentence for each result that cannot be read
+        self._results: dict[date, AuditResult] = {}
+        self.entries = catalogue.read(folder)
+        found = set()
         # No portable call swaps two folders. While a rerun has the old day moved aside, that is the day.
-        names = {path.name.removesuffix(".old").lstrip(".") for path in folder.glob(f".{_DAYS}.old")}
-        names |= {path.name for path in folder.glob(_DAYS)}
-        self._nights = {result.date: result for result in map(self._read, names) if result}
+        for name in os.listdir(folder):  # noqa: PTH208
+            if match := re.fullmatch(rf"\.?({_DAYS})(\.old)?", name):
+                with suppress(ValueError):
+                    found.add(date.fromisoformat(match[1]))
+        earliest, standing = min(found, default=date.max), ""
+        known, self.entries = self.entries, {}
+        for day in sorted(found | {day for day in known if day > earliest}):  # old nights may be cleared away
+            entry = self.entries[day] = known.get(day) or Entry(day, "lost")
+            if day not in found:
+                entry.status, entry.size = "lost", 0
+            elif entry.status == "lost" or entry.size != self._size(day):
+                self._read(day)
+            entry = self.entries[day]
+            entry.inherited = standing if entry.inherited is None else entry.inherited  # format 1 does not say
+            standing = entry.standing if entry.status != "lost" or day in known else standing
 
     @classmethod
     @contextmanager
@@ -55,13 +76,13 @@ class History:
                 except filelock.Timeout:
                     log.info("Waiting for another run of this audit to end")
                     stack.enter_context(lock.acquire(timeout=PATIENCE))
-                _tidy(folder)
+                _tidy(folder, _DAYS)
             except filelock.Timeout:
                 raise PolarevalError(f'Another run has held "{folder}" for an hour. End it.') from None
             except OSError as error:
                 raise PolarevalError(f'Cannot write to "{folder}": {error.strerror}.') from error
             history = cls(folder)
-            if other := next((result.name for result in history.results if result.name != name), None):
+            if other := next((entry.name for entry in history.nights if entry.name != name), None):
                 raise PolarevalError(
                     f'"{folder}" holds the history of the audit "{other}". '
                     f'Give "{name}" a folder of its own, with `dir` under [output].'
@@ -69,19 +90,21 @@ class History:
             yield history
 
     @property
-    def results(self) -> list[AuditResult]:
-        return [self._nights[day] for day in sorted(self._nights)]
+    def nights(self) -> list[Entry]:
+        """Those that have a result, oldest first."""
+        return [entry for entry in self.entries.values() if entry.status != "lost"]
 
     def get(self, day: date) -> AuditResult | None:
-        return self._nights.get(day)
+        if day not in self._results and day in self.entries and self.entries[day].status != "lost":
+            self._read(day)
+        return self._results.get(day)
 
     def before(self, day: date) -> AuditResult | None:
-        return self.get(max((other for other in self._nights if other < day), default=date.min))
+        return next(filter(None, (self.get(other) for other in reversed(self.entries) if other < day)), None)
 
     def accepted(self, day: date) -> Days | None:
         """The window of the last night, up to this one, whose level the user accepted."""
-        nights = [result for result in self.results if result.accepted and result.date <= day]
-        return nights[-1].window if nights else None
+        return next((one.accepted for one in reversed(self.entries.values()) if one.accepted and one.day <= day), None)
 
     def keeps(self, result: AuditResult) -> bool:
         """Whether the day's stored result is worth more than this one, a rerun that went wrong."""
@@ -93,11 +116,14 @@ class History:
         day, text = self.folder / str(result.date), result.to_json().encode()
         if self.keeps(result):
             write_whole({day / FAILED_RERUN: text})
+            self.entries[result.date].failed_rerun = True
             return
         new, old = (day.with_name(f".{day.name}.{ending}") for ending in ("new", "old"))
         try:
             write_whole({new / name: content for name, content in {**files, "result.json": text}.items()})
             _flush(new)
+            if (day / "result.json").exists() and self.get(result.date) is None:
+                (day / "result.json").replace(day / "damaged-result.json")
             if day.exists():
                 day.rename(old)
             new.rename(day)
@@ -106,29 +132,61 @@ class History:
             cause = getattr(error.__cause__ or error, "strerror", error)
             raise PolarevalError(f'Cannot store the result in "{day}": {cause}.') from error
         finally:
-            _tidy(self.folder)
-        result.folder = day
-        self._nights[result.date] = result
+            if old.exists() or new.exists():
+                _tidy(self.folder, day.name)
+        self._enter(result, len(text))
 
-    def _read(self, day: str) -> AuditResult | None:
-        for name in (day, f".{day}.old", day):  # the third look is for a swap that ended after the first
+    def amend(self, result: AuditResult) -> None:
+        """Replace a stored day's result.json, and leave its reports."""
+        text, failed_rerun = result.to_json().encode(), self.entries[result.date].failed_rerun
+        write_whole({self.folder / str(result.date) / "result.json": text})
+        self._enter(result, len(text))
+        self.entries[result.date].failed_rerun = failed_rerun
+
+    def write_catalogue(self) -> None:
+        write_whole({self.folder / catalogue.NAME: catalogue.content(list(self.entries.values()))})
+
+    def _enter(self, result: AuditResult, size: int) -> None:
+        result.folder, self._results[result.date] = self.folder / str(result.date), result
+        in_order = result.date in self.entries or result.date > next(reversed(self.entries), date.min)
+        self.entries[result.date] = Entry.of(result, size)
+        if not in_order:
+            self.entries = dict(sorted(self.entries.items()))
+
+    def _size(self, day: date) -> int | None:
+        with suppress(OSError):
+            return os.stat(f"{self.folder}/{day}/result.json").st_size  # noqa: PTH116
+        return None
+
+    def _read(self, day: date) -> None:
+        old, cause = self.entries[day], "there is no such file"
+        for name in (str(day), f".{day}.old", str(day)):  # the third look is for a swap that ended after the first
+            path = self.folder / name / "result.json"
             try:
-                return AuditResult.read(self.folder / name / "result.json")
+                result, size = AuditResult.read(path), path.stat().st_size
             except FileNotFoundError:
                 continue
-            except (OSError, ValueError, KeyError, TypeError):
+            except (OSError, msgspec.DecodeError, UnicodeDecodeError) as error:
+                cause = str(error)
                 break
-        log.warning('"%s" has no readable result.json, so it counts as missed.', self.folder / day)
-        return None
+            self._results[day], entry = result, Entry.of(result, size)
+            inherited = old.inherited if entry.inherited is None else entry.inherited
+            self.entries[day] = replace(entry, inherited=inherited, failed_rerun=path.with_name(FAILED_RERUN).exists())
+            return
+        old.status = "lost"
+        self.damaged.append(f'"{path}" cannot be read ({cause}): with no readable result.json, {day} counts as missed.')
+        log.warning("%s", self.damaged[-1])
 
 
 def _worth(result: AuditResult) -> tuple[bool, bool]:
-    return result.status != "error", any(check.status != "skipped" for check in result.judged)
+    """A day that was waiting for labels has no verdict to lose."""
+    settled = result.status != "error" and not result.waiting
+    return settled, any(check.decided for check in result.judged) and not result.waiting
 
 
-def _tidy(folder: Path) -> None:
+def _tidy(folder: Path, days: str) -> None:
     """Finish or undo whatever a run left half done."""
-    for old in folder.glob(f".{_DAYS}.old"):
+    for old in folder.glob(f".{days}.old"):
         day = folder / old.name.removesuffix(".old").lstrip(".")
         if day.exists():
             for theirs in (path for path in old.iterdir() if not _OURS.fullmatch(path.name)):
@@ -136,7 +194,7 @@ def _tidy(folder: Path) -> None:
             shutil.rmtree(old, ignore_errors=True)
         else:
             old.rename(day)
-    for new in folder.glob(f".{_DAYS}.new"):
+    for new in folder.glob(f".{days}.new"):
         shutil.rmtree(new, ignore_errors=True)
     for draft in folder.glob(".polareval-*.part"):
         draft.unlink()

@@ -1,0 +1,1 @@
+"""A file for each kind of check, which measures, judges and words it."""

@@ -1,0 +1,115 @@
+"""A change: worse than on the reference nights, or than a baseline model, by more than `max_drop` and beyond noise."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from polareval.audit.checks.evidence import RUNS, Test, Trial, weigh
+from polareval.audit.checks.night import Night, too_few
+from polareval.audit.config import Rule
+from polareval.audit.nights import Place
+from polareval.audit.ordinary import ENOUGH_NIGHTS, Scale, Series, with_nights
+from polareval.audit.result import Check
+from polareval.audit.window import Days
+from polareval.engine.metrics import registry
+from polareval.engine.stats.intervals import Array
+from polareval.report.style import number, printable
+
+NOISE = ", but that is within the ordinary movement"
+_FREEDOM = 6  # a storm changes the rows far more than it changes how well a model does on them
+ACCEPTED = "is accepted as the new normal"
+
+
+def trials(night: Night, rule: Rule) -> tuple[list[Check], list[Trial]]:
+    """The rule's checks, and the evidence on those that can be judged."""
+    made = list(night.of_rule(rule))
+    checks = [check for check, _ in made if not check.reason]
+    places = [place for check, place in made if not check.reason]
+    found = (_against_baseline if rule.baseline else _against_earlier)(night, rule, checks, places) if checks else []
+    tried = {id(trial.check) for trial in found}
+    for check in checks:
+        if id(check) not in tried and not check.reason:
+            check.skip("there is no interval, here or in what it is compared with, to tell a change by")
+    return [check for check, _ in made], found
+
+
+def word(trial: Trial) -> None:
+    """Give a decided check its sentence."""
+    check, allowed = trial.check, trial.allowed
+    assert check.value is not None
+    check.limit, against = trial.limit, f"on {check.reference_days}"
+    lately = f", and {number(trial.value)} over the last {trial.nights} nights" if trial.nights > 1 else ""
+    if check.baseline:  # the gap is on the rows that both have, which keeps the sentence true to the test
+        check.reference, check.reference_days = check.value - trial.value, None
+        check.limit, check.alarm = check.reference + trial.limit, check.alarm and check.reference + check.alarm
+        lately, against = "", f"for {printable(check.baseline)}{f' (by their gap on {trial.since})' if lately else ''}"
+    elif check.inherits:
+        against = f"for the versions before it {against}"
+    opening = f"{check.subject} is {number(check.value)}{lately}, against {number(check.reference)} {against}"
+    if allowed < 0:  # a challenger that has to win by a margin
+        check.reason = f"{opening}: it {'is clearly not' if check.status == 'fail' else 'may be'} {-allowed:g} better."
+    elif trial.drop > allowed:
+        noise = "" if check.status == "fail" else NOISE
+        check.reason = f"{opening}: {number(trial.drop)} worse, where {allowed:g} is allowed{noise}."
+    else:
+        wary = ", but it takes more nights like this to count as a recovery" if check.status == "fail" else ""
+        check.reason = f"{opening}: within the {allowed:g} allowed{wary}."
+
+
+def series_of(night: Night, metric: str, by: tuple[str, ...], places: Sequence[Place]) -> Series:
+    found, grid = registry.resolve(metric), night.nights.tested(metric, by)
+    series = grid.series(places, night.columns, Scale(*found.limits))
+    if not found.per_class or not found.needs_scores or found.needs_threshold:
+        return series
+    positives = grid.take("positives", places, night.columns)  # a ranking metric's variance rests on the smaller class
+    return replace(series, fewest=np.minimum(positives, series.n - positives))
+
+
+def _against_earlier(night: Night, rule: Rule, checks: list[Check], places: list[Place]) -> list[Trial]:
+    if night.is_fresh(rule):
+        for check in checks:
+            check.status, check.reason = "pass", f"{check.subject} is {number(check.value)}, which {ACCEPTED}."
+        return []
+    series, borrowed = series_of(night, rule.metric, rule.by, places), np.zeros(len(checks), bool)
+    if night.config.roles.model:
+        series, borrowed = _with_earlier_versions(night, rule, places, series)
+    slides = not isinstance(night.config.window.reference, Days)
+    ideal = registry.resolve(rule.metric).ideal
+    side = _side(rule.metric) if ideal is None else 0
+    test = Test(side, rule.max_drop, ideal=ideal, labels=rule.needs_labels, runs=RUNS, freedom=_FREEDOM, slides=slides)
+    found = {id(trial.check): trial for trial in weigh(night, checks, lambda _: series, test)}
+    for row, check in enumerate(checks):
+        trial = found.get(id(check))
+        rows = trial.reference.n if trial else series.n[row, night.reference].sum()
+        if rows < rule.min_rows:
+            too_few(check, rule, rows, f"its reference, {night.reference_days},")
+        check.inherits = bool(borrowed[row])
+    return [trial for trial in found.values() if not trial.check.reason]
+
+
+def _against_baseline(night: Night, rule: Rule, checks: list[Check], places: list[Place]) -> list[Trial]:
+    gaps = night.nights.gaps(rule.metric, rule.by, str(rule.baseline))
+    series = gaps.series([(model, None, levels) for model, _, levels in places], night.columns, Scale())
+    for check, rows in zip(checks, series.n[:, -1], strict=True):
+        if rows < rule.min_rows:
+            too_few(check, rule, rows, f"its comparison with {printable(rule.baseline)}")
+    test = Test(_side(rule.metric), rule.max_drop, level=0.0, labels=True, runs=RUNS, freedom=_FREEDOM)
+    return [trial for trial in weigh(night, checks, lambda _: series, test) if not trial.check.reason]
+
+
+def _side(metric: str) -> int:
+    return -1 if registry.resolve(metric).higher_is_better is False else 1
+
+
+def _with_earlier_versions(night: Night, rule: Rule, places: list[Place], series: Series) -> tuple[Series, Array]:
+    """Until a model of long data has nights enough of its own, the busiest other model's stand in for the rest."""
+    own = series.n >= rule.min_rows
+    young = (own & night.reference).sum(axis=1) < min(ENOUGH_NIGHTS, night.reference.sum())
+    before = young[:, None] & ~np.logical_or.accumulate(own, axis=1)
+    borrowed, most = np.zeros(own.shape, bool), np.where(before, series.n, np.inf)
+    for other in {place[0] for place in night.nights.sizes(()).rows} if before.any() else ():
+        theirs = series_of(night, rule.metric, rule.by, [(other, *place[1:]) for place in places])
+        busier = theirs.n > most
+        series, most, borrowed = with_nights(series, theirs, busier), np.maximum(most, theirs.n), borrowed | busier
+    return series, np.asarray(borrowed.any(axis=1))
