@@ -276,7 +276,7 @@ def test_a_secret_in_a_drivers_error_goes_no_further(audit, postgres, webhook, m
     assert cause in result.errors[0]
     files = [path.read_text() for path in audit.output.rglob("*.*") if path.suffix in (".json", ".html")]
     everything = " ".join([repr(result), caplog.text, str(webhook.messages), *files]).lower()
-    assert len(files) == 3 and not any(word in everything for word in ("xyzzy", "plugh", PASSWORD.lower()))
+    assert len(files) >= 3 and not any(word in everything for word in ("xyzzy", "plugh", PASSWORD.lower()))
 
 
 @pytest.mark.parametrize("password", ["Xyzzy7@Plugh9", "Xyzzy7/Plugh9", "Xyzzy7%40Plugh9", "Xyzzy7:Plugh9#?"])

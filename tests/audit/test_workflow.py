@@ -66,6 +66,7 @@ def runner(cli, audit, nights, tmp_path):
     repository = tmp_path / "repository"
     audit = type(audit)(repository / FOLDER).write(nights(rows=1500, broken=[6, 7, 8, 9]))
     (repository / ".gitignore").write_text("audits/\n")
+    audit.run(5)  # as its author did, whose history stays behind
     git(repository, "init")
     cli("schedule", audit.config, "--for", "github", "-o", repository / ".github/workflows")
     git(repository, "add", "--all")
@@ -77,8 +78,8 @@ def runner(cli, audit, nights, tmp_path):
 
 
 def test_a_failure_outlives_its_runner_until_it_is_accepted(runner):
-    assert runner.run(date="2026-03-06", since="2026-03-05", start=True) == [0, 1, 0]
-    assert runner.run(date="2026-03-07", start=False) == [0, 1, 0]
+    assert runner.run(date="2026-03-06", start=True) == [0, 1, 0]
+    assert runner.run(date="2026-03-07", since="2026-03-05", start=False) == [0, 1, 0]
     last = pe.audit_history(runner.history).filter(status="fail").row(-1, named=True)
     assert (str(last["date"]), str(last["since"])) == ("2026-03-07", "2026-03-06")
     assert runner.run(date="2026-03-07", accept=True) == [0, 0, 0]
