@@ -70,11 +70,11 @@ def schedule(
         raise click.UsageError("The config does not say where the rows are, and a schedule has no frame to pass.")
     secrets = env_file and env_file.absolute()
     if checked.variables and scheduler == "github":
-        log.warning("Add %s to the repository's Actions secrets.", " and ".join(checked.variables))
+        log.warning("Add to the repository's Actions secrets: %s.", ", ".join(checked.variables))
     elif checked.variables:
         secrets = secrets or schedules.default_env_file(checked)
         if not secrets.is_file():
-            lines = " and ".join(f"{name}='...'" for name in checked.variables)
+            lines = ", ".join(f"{name}='...'" for name in checked.variables)
             log.warning("A scheduled run has none of your variables. Put %s in %s (mode 600).", lines, secrets)
     if scheduler == "cron":
         line = schedules.cron_line(checked, at.time(), secrets)

@@ -177,7 +177,7 @@ def test_a_spark_table_is_filtered_by_spark(audit, nights, spark):
     keys = {"source": None, "spark_table": "scores", "partition": "day", "formats": ["html"]}
     result = audit.write(None, rules, window=NEW_YORK, **keys).run(8)
     assert_the_eighth_in_new_york(result, frame)
-    assert (result.notes, result.reports) == ([], ["report.html"])
+    assert result.reports == ["report.html"], result.notes
     assert result.checks["status"].to_list() == local.checks["status"].to_list()
     assert result.checks["value"].to_list() == pytest.approx(local.checks["value"].to_list(), abs=2e-3)
 

@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 import polars as pl
 
 from polareval.audit.secrets import redacted, secret
-from polareval.audit.sources.origin import Origin
+from polareval.audit.sources.origin import Origin, TimedOut
 from polareval.audit.window import DAY, Cut, Days
 from polareval.errors import PolarevalError, unknown
 from polareval.inputs.sources import Kind
@@ -47,9 +47,12 @@ def fetch(origin: Origin, kinds: Mapping[str, Kind], cut: Cut, ids: pl.Series | 
         raise
     except Exception as error:
         cause = redacted(" ".join(str(error).partition("\nLINE ")[0].split()), url)
-    if time.monotonic() - started >= origin.timeout * 0.95:
-        cause = f"gave up after {origin.timeout:g} s ({cause}). If it is slow and not locked, raise timeout."
     # Raised out here, so that the driver's own error is not chained to it for a traceback to print.
+    if time.monotonic() - started >= origin.timeout * 0.95:
+        raise TimedOut(
+            f'Cannot read the table "{origin.table}": gave up after {origin.timeout:g} s ({cause}). '
+            "If it is slow and not locked, raise timeout."
+        )
     raise PolarevalError(f'Cannot read the table "{origin.table}": {cause}')
 
 

@@ -24,6 +24,10 @@ class OriginError(PolarevalError):
         self.key = key
 
 
+class TimedOut(PolarevalError):
+    """A read that used up its time. Another in the same run would only wait as long again."""
+
+
 @dataclass(frozen=True)
 class Origin:
     """The source keys of `[data]` or `[labels]`. Paths start at `folder`, and `timeout` is in seconds."""
