@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from polareval.cross_validation import cross_validate
     from polareval.engine.metrics.counts import Metric
     from polareval.errors import PolarevalError
+    from polareval.estimators import from_estimators, scorer
     from polareval.evaluation import Evaluation, evaluate
 
 __version__ = "0.1.0"
@@ -21,7 +22,9 @@ __all__ = [
     "cross_validate",
     "evaluate",
     "expr",
+    "from_estimators",
     "run_audit",
+    "scorer",
 ]
 
 # Names load on first use, so that `polareval --help` waits for no library.
@@ -32,7 +35,9 @@ _HOMES = {
     "audit_history": "audit.history.store",
     "cross_validate": "cross_validation",
     "evaluate": "evaluation",
+    "from_estimators": "estimators",
     "run_audit": "audit.run",
+    "scorer": "estimators",
 }
 
 

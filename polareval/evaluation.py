@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -30,6 +30,7 @@ from polareval.analysis.summary import summary
 from polareval.engine.metrics.registry import Name, Names
 from polareval.errors import PolarevalError
 from polareval.inputs.checks import check
+from polareval.inputs.frames.arrays import Values, with_arrays
 from polareval.inputs.roles import Column, Columns, Label, Probabilities, Roles, Threshold
 from polareval.inputs.sources import FileOptions
 from polareval.inputs.table import Table
@@ -39,26 +40,28 @@ if TYPE_CHECKING:
 
 
 def evaluate(
-    data: object,
-    label: Label,
+    data: object = None,
+    label: Label | Values | None = None,
     *,
-    score: Columns | None = None,
-    prediction: Columns | Probabilities | None = None,
-    probabilities: Probabilities | None = None,
+    score: Columns | Values | None = None,
+    prediction: Columns | Probabilities | Values | None = None,
+    probabilities: Probabilities | str | Values | None = None,
+    prediction_score: Columns | Values | None = None,
     positive: object = None,
     threshold: Threshold | None = None,
-    model: str | None = None,
-    fold: str | None = None,
-    segments: str | Sequence[str] = (),
-    time: str | None = None,
+    model: str | Values | None = None,
+    fold: str | Values | None = None,
+    segments: str | Sequence[str] | Values = (),
+    time: str | Values | None = None,
     every: str | None = None,
-    weight: Column | None = None,
-    count: Column | None = None,
-    id: str | None = None,
-    cluster: str | None = None,
-    sample: str | None = None,
+    weight: Column | Values | None = None,
+    count: Column | Values | None = None,
+    id: str | Values | None = None,
+    cluster: str | Values | None = None,
+    sample: str | Values | None = None,
     training: object = None,
     classes: Sequence[object] | None = None,
+    tag_separator: str | None = None,
     missing: Literal["raise", "drop"] = "raise",
     confidence: float | None = 0.95,
     approximate: bool = False,
@@ -68,13 +71,17 @@ def evaluate(
 ) -> "Evaluation":
     """Check a table of predictions, and return it ready for questions.
 
+    Any column may be given as an array or a series in place of its name, and then no table is needed:
+    `evaluate(label=y, score=p)`, or just `evaluate(y, p)`.
+
     Args:
         data: A Polars, pandas, Arrow or Spark table, or the path of a file, a folder or a glob.
         label: The true class: a column or a Polars expression. For tags, a column of lists or {tag: column}.
         score: Scores for the positive class: a column, a list of them, or {model name: column}.
         prediction: Predicted classes, in the same three forms.
-        probabilities: {class: column}, or {model name: {class: column}}.
-        positive: The class that a high score points to, where the labels do not make it obvious.
+        probabilities: {class: column}, or {model name: {class: column}}; or a matrix or a column of vectors.
+        prediction_score: Beside `prediction`, the probability of whichever class was predicted.
+        positive: The class that a high score points to, where that is not obvious. Any others are the rest.
         threshold: A number or {model name: number}. A score at or above it is positive.
         model: In long data, the column that names each row's model.
         fold: The column of cross-validation folds.
@@ -87,35 +94,15 @@ def evaluate(
         sample: A column that tells training rows from test or out-of-time ones. The former are never judged.
         training: The sample's training levels. By default "train" or "training".
         classes: The classes in their order. Any other prediction is no answer, and any other label an error.
+        tag_separator: What joins several tags in one cell of text, such as ",".
         missing: "drop" leaves out rows with a missing value, for each model on its own.
         confidence: The level of the intervals, or None for no intervals.
         approximate: Tally scores on a grid, in memory that does not grow with the rows.
         encoding, sheet, date_format: For files that leave these in doubt.
     """
-    roles = Roles(
-        label=label,
-        score=score,
-        prediction=prediction,
-        probabilities=probabilities,
-        positive=positive,
-        threshold=threshold,
-        model=model,
-        fold=fold,
-        segments=segments,
-        time=time,
-        every=every,
-        weight=weight,
-        count=count,
-        id=id,
-        cluster=cluster,
-        sample=sample,
-        training=training,
-        classes=classes,
-        missing=missing,
-        confidence=confidence,
-        approximate=approximate,
-    )
-    return Evaluation(check(data, roles, FileOptions(encoding, sheet, date_format)))
+    given = locals()
+    data, roles = with_arrays(data, {role.name: given[role.name] for role in fields(Roles)})
+    return Evaluation(check(data, Roles(**roles), FileOptions(encoding, sheet, date_format)))
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -1,8 +1,10 @@
 """`pe.cross_validate` with real estimators."""
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
+import scipy.sparse
 from polars.testing import assert_frame_equal
 from pytest import approx
 from sklearn.compose import make_column_transformer
@@ -10,9 +12,17 @@ from sklearn.datasets import load_iris
 from sklearn.feature_selection import SelectKBest
 from sklearn.linear_model import LogisticRegression, RidgeClassifier
 from sklearn.metrics import roc_auc_score
-from sklearn.model_selection import GroupKFold, KFold, RepeatedStratifiedKFold, cross_val_predict
+from sklearn.model_selection import (
+    GridSearchCV,
+    GroupKFold,
+    KFold,
+    RepeatedStratifiedKFold,
+    StratifiedKFold,
+    cross_val_predict,
+)
+from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.svm import SVC
 from sklearn.tree import ExtraTreeClassifier
 
@@ -101,6 +111,50 @@ def test_repeated_rows_count_once_overall_and_fully_within_a_fold():
     assert ev.table("f1", by="g")["n"].to_list() == FRAME.group_by("g").len().sort("g")["len"].to_list()
     assert ev.table("f1", by="fold")["n"].to_list() == [60] * 15
     assert ev.findings().height
+
+
+@pytest.mark.parametrize("form", [np.asarray, pd.DataFrame, scipy.sparse.coo_matrix, np.ndarray.tolist])
+def test_features_and_labels_may_be_arrays(form):
+    X, y, folds = FRAME["s", "t"].to_numpy(), FRAME["y"].to_numpy(), GroupKFold(4)
+    ev = pe.cross_validate(
+        LogisticRegression(), form(X), y, cv=folds, groups=FRAME["k"].to_numpy(), segments=FRAME["g"]
+    )
+    scores = cross_val_predict(LogisticRegression(), X, y, cv=folds, groups=FRAME["k"], method="predict_proba")
+    assert ev.value("roc_auc") == approx(roc_auc_score(y, scores[:, 1]), abs=1e-3)
+    assert ev.models == ["LogisticRegression"] and ev.segments("f1")["level"].to_list() == ["x", "y", "z"]
+
+
+def test_predictions_are_the_rows_with_their_folds_and_answers():
+    rows = validate(LogisticRegression(), FRAME["y", "s", "t"]).predictions()
+    assert rows.columns == ["y", "s", "t", "fold", "probabilities_m_0", "probabilities_m_1", "prediction_m"]
+    assert_frame_equal(rows["y", "s", "t"], FRAME["y", "s", "t"], check_row_order=False)
+
+
+PATIENTS = FRAME.head(60).with_row_index("patient").join(pl.DataFrame({"visit": range(5)}), how="cross")
+
+
+def test_groups_are_clusters():
+    def width(ev):
+        return only(ev.metrics("accuracy").select(width=pl.col("upper") - pl.col("lower")))["width"]
+
+    grouped, naive = (
+        validate(LogisticRegression(), PATIENTS, groups="patient"),
+        validate(LogisticRegression(), PATIENTS),
+    )
+    assert width(grouped) / width(naive) == approx(5**0.5, rel=0.2)
+
+
+def test_folds_that_split_a_group_are_refused():
+    with pytest.raises(pe.PolarevalError, match="one group among both"):
+        validate(LogisticRegression(), PATIENTS, groups="patient", cv=StratifiedKFold(shuffle=True, random_state=0))
+
+
+@pytest.mark.parametrize("wrap", [lambda search: search, lambda search: make_pipeline(StandardScaler(), search)])
+def test_a_nested_search_gets_the_groups(wrap):
+    search = GridSearchCV(KNeighborsClassifier(), {"n_neighbors": [1, 50]}, cv=GroupKFold(3))
+    rows = validate(wrap(search), PATIENTS, groups="patient").predictions()
+    # With a patient on both sides of the inner folds, one neighbour would win, and give only 0 and 1.
+    assert rows["probabilities_m_1"].n_unique() > 2
 
 
 def test_a_missing_label_is_not_fitted_as_a_class():

@@ -3,20 +3,20 @@
 import logging
 import operator
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import polars as pl
 
 from polareval.errors import PolarevalError
-from polareval.inputs import coding
+from polareval.inputs import coding, packed
 from polareval.inputs.fields import Field, field_of, refuse_gaps, surveyed, values_of
 from polareval.inputs.labels import Classes
 from polareval.inputs.roles import Column, Output, Roles, as_list, columns_of, name_of
 from polareval.inputs.rows import Origin, Rows
-from polareval.inputs.sources import FileOptions
+from polareval.inputs.sources import FileOptions, Kind, Source
 from polareval.inputs.survey import distinct, totals
 from polareval.inputs.table import Model, Table
 
@@ -30,12 +30,28 @@ _EVERYTHING = pl.lit(True)
 def check(data: object, roles: Roles, options: FileOptions) -> Table:
     log.info("Reading and checking the rows")
     if type(data).__module__.startswith("pyspark."):
-        from polareval.inputs.frames.spark import SparkRows
+        from polareval.inputs.frames.spark import SparkOrigin, SparkRows
 
-        rows = SparkRows(Origin(data, [], options), roles.kinds())
-        return _Check(rows, replace(roles, approximate=True)).table(None)
-    local = Rows.open(data, roles.kinds(), options)
-    return _Check(local, roles).table(local.origin.source.name)
+        origin = SparkOrigin(data, list(roles.kinds()), options)
+        return _checked(partial(SparkRows, origin), origin.source, replace(roles, approximate=True))
+    local = Origin(data, list(roles.kinds()), options)
+    return _checked(partial(_local_rows, local), local.source, roles)
+
+
+def _local_rows(origin: Origin, kinds: dict[str, Kind]) -> Rows:
+    return Rows(origin, kinds) if origin.source.large else Rows(origin, kinds).holding()
+
+
+def _checked(rows_of: Callable[[dict[str, Kind]], Rows], source: Source, roles: Roles) -> Table:
+    """Cells that pack several values show by failing as plain ones, so that plain ones need no look ahead."""
+    try:
+        return _Check(rows_of(roles.kinds()), roles).table(source.name)
+    except packed.HoldsLists:
+        return _checked(rows_of, source, replace(roles, tag_separator=packed.LISTS))
+    except PolarevalError:
+        if (by_part := packed.unpacked(source, roles)) is None:
+            raise
+    return _checked(rows_of, source, by_part)
 
 
 def without_labels(roles: Roles) -> Roles:
@@ -96,6 +112,8 @@ class _Check:
         for place, (name, output) in enumerate(roles.outputs.items()):
             template = self._template(name, output, predicted.get(name, ()), coded.classes)
             models += self._models(replace(template, unanswered=name in coded.unanswered), place, survey)
+            if template.prediction is not None and coded.classes.binary and not output.probabilities:
+                self._refuse_contradiction(template, output)
         if not models:
             raise PolarevalError(f'No rows are left: "{roles.model}" names no model in any of them.')
 
@@ -149,6 +167,8 @@ class _Check:
         if isinstance(column, pl.Expr):
             (values,) = self._derive([values])  # so that it sees all rows, whichever are later left out
         dtype = self.rows.dtype(values)
+        if role in ("label", "prediction") and self.roles.tag_separator and not dtype.is_nested():
+            (values,), dtype = self._derive([packed.split_tags(values, self.roles.tag_separator)]), pl.List(pl.String)
         if role in ("label", "prediction") and isinstance(dtype, pl.List | pl.Array):
             inner = dtype.inner
             if not (inner.is_nested() or inner.is_float()):
@@ -184,6 +204,8 @@ class _Check:
         model = Model(name=name, chosen=bool(predicted), probabilities=by_class)
         if self.multilabel:
             return replace(model, tags=predicted, multilabel=True)
+        if output.prediction_score is not None:
+            return self._with_confidence(replace(model, prediction=predicted[0]), numbers[0], classes)
         if not given:
             return replace(model, score=next(iter(numbers), None), prediction=next(iter(predicted), None))
         if not predicted:  # a tie goes to the first class, or in a binary problem to the positive
@@ -192,6 +214,38 @@ class _Check:
         if classes.binary:
             return replace(model, score=by_class[1], probabilities=(), prediction=predicted[0])
         return replace(model, prediction=predicted[0])
+
+    def _with_confidence(self, model: Model, confidence: pl.Expr, classes: Classes) -> Model:
+        """With two classes, the probability of the predicted one gives that of the other."""
+        if len(classes.names) != 2 or model.prediction is None:
+            return replace(model, top=confidence)
+        by_answer = {0: 1 - confidence, 1: confidence}
+        answer = model.prediction.cast(pl.Int64)
+        (second,) = self._derive([pl.coalesce(*(pl.when(answer == at).then(p) for at, p in by_answer.items()), 0.5)])
+        return replace(model, score=second) if classes.binary else replace(model, probabilities=(1 - second, second))
+
+    def _refuse_contradiction(self, model: Model, output: Output) -> None:
+        """The confidence of a prediction is high for a sure no, where a score is low. Either passes for the other."""
+        if not self.numbers[model.name] or model.prediction is None:
+            return
+        (field,), answer = self.numbers[model.name], model.prediction.cast(pl.Int64)
+        sums = {"min_": field.values.min(), "max_": field.values.max(), "sum": field.values.sum(), "n": pl.len()}
+        complete = ~field.missing & ~self.guesses[model.name][0].missing
+        found = totals(self.rows, complete & (answer < 2), {"answer": answer}, sums).sort("answer")
+        if found.height < 2:
+            return
+        no, yes = found.iter_rows(named=True)
+        if output.prediction_score is None:
+            if 0.5 <= no["min_"] < yes["max_"] <= 1 and yes["sum"] / yes["n"] < no["max_"] <= 1:
+                raise PolarevalError(
+                    f'"{field.name}" is at least 0.5 wherever the prediction is negative, so it seems to be the '
+                    "probability of the predicted class. Pass it as prediction_score= (--prediction-score)."
+                )
+        elif no["max_"] <= min(0.5, yes["min_"]) and no["min_"] < 0.5:
+            raise PolarevalError(
+                f'"{field.name}" is at most 0.5 wherever the prediction is negative, so it seems to be the '
+                "probability of the positive class. Pass it as score= (--score)."
+            )
 
     def _models(self, template: Model, place: int, survey: pl.DataFrame) -> Iterator[Model]:
         """The template's one model in wide data, or each that its column names in long data."""
@@ -208,6 +262,10 @@ class _Check:
             if naming and key is None:
                 continue
             name, why = str(key) if naming else template.name, _not_probabilities(found, numbers, place)
+            if why and self.roles.outputs[template.name].prediction_score is not None:
+                raise PolarevalError(f'The prediction score "{numbers[0].name}" must be a probability, within 0..1.')
+            if template.top is not None:
+                why = "the model gives only the probability of its predicted class"
             left = int(remaining[key]["n"]) if key in remaining else 0
             if not left or (weight and not remaining[key][f"max_{weight.place}"]):
                 cause = "every weight is 0" if left else "every row has a missing value"

@@ -8,7 +8,8 @@ import polars as pl
 
 from polareval.errors import PolarevalError, listing
 from polareval.inputs.fields import Field
-from polareval.inputs.labels import Classes, declared_classes, find_classes, yes_or_no
+from polareval.inputs.labels import Classes, declared_classes, find_classes, spelling, yes_or_no
+from polareval.inputs.packed import refuse_joined
 from polareval.inputs.roles import Roles
 from polareval.inputs.survey import as_counts
 
@@ -29,6 +30,8 @@ class Coding:
 def one_class_a_row(roles: Roles, label: Field, guesses: Mapping[str, Field], found: Found) -> Coding:
     values = {field: found(field) for field in (label, *guesses.values())}
     labels = as_counts(values[label])
+    if roles.tag_separator is None and not set(map(spelling, labels)) <= set(map(spelling, roles.classes or ())):
+        refuse_joined(label.name, labels)
     predictions = {field.name: as_counts(values[field]) for field in guesses.values()}
     listed = [output.probabilities for output in roles.outputs.values() if output.probabilities]
     options: dict[str, Any] = {"positive": roles.positive, "scored": roles.score is not None}

@@ -96,7 +96,7 @@ def find_classes(
     )
     rest = labelled - absent
     if not (_obvious(rest) or all(map(_is_number, rest)) or listed or (scored and len(rest) == 2)):
-        absent -= labelled if scored else (labelled & predicted) | {"none"}  # as in none, mild and severe
+        absent -= labelled if scored and len(rest) < 2 else (labelled & predicted) | {"none"}  # as in none and mild
     keys = {text: key for text, key in keys.items() if key not in absent}
 
     # True and false, as a comparison with a threshold gives them, fit any obvious pair of labels.
@@ -119,12 +119,11 @@ def find_classes(
     seen = classes_in(actual)
     if _fractions(seen) > 20:
         raise too_many(label, "label", len(seen))
-    if scored and len(seen) > 2:
-        example = names[_ordered(seen)[-1]] if positive is None else spelling(positive)
-        literal = example if _NUMBER.fullmatch(example) else f'"{example}"'
+    if scored and len(seen) > 2 and positive is None:
         raise PolarevalError(
-            f'A score separates two classes, but "{label}" holds {len(seen):,}: {shown(seen)}. '
-            f'Pass label=pl.col("{label}") == {literal}, or a probability for each class (--probability).'
+            f'A score separates two classes, but "{label}" holds {len(seen):,}: {shown(seen)}. Name the one that it is '
+            "for with positive= (--positive), give a probability for each (--probability), or if it is that of the "
+            "predicted class, pass it as prediction_score= (--prediction-score)."
         )
     for name, column in guessed.items():
         given = classes_in(column)
@@ -158,7 +157,7 @@ def find_classes(
     order = _ordered(names)
     if set(order) <= set(scale):
         order.sort(key=scale.index)
-    if scored and len(order) > 2:
+    if scored and len(order) > 2 >= len(seen):
         raise PolarevalError(f"A score separates two classes, but the predictions bring in more: {shown(order)}.")
     chosen, pair = None, _obvious(order)
     if positive is not None:
@@ -173,6 +172,10 @@ def find_classes(
         chosen = pair[1]
     elif scored:
         raise _no_positive(label, [names[key] for key in order])
+    if chosen is not None and scored and len(seen) > 2:
+        others = f"not {names[chosen]}"
+        note = f'"{names[chosen]}" is set against the rest: "{others}" stands for {shown(set(order) - {chosen})}.'
+        return Classes((others, names[chosen]), 1, {text: int(key == chosen) for text, key in keys.items()}, (note,))
     if chosen is not None and len(names) <= 2:
         other = next((key for key in [*(pair or names)] if key != chosen), f"not {names.get(chosen)}")
         order = [other, chosen]

@@ -62,10 +62,11 @@ class Output:
     score: Column | None
     prediction: Column | Mapping[Any, Column] | None
     probabilities: Mapping[Any, Column]
+    prediction_score: Column | None = None
 
     @property
     def numbers(self) -> list[Column]:
-        return [*as_list(self.score), *self.probabilities.values()]
+        return [*as_list(self.score), *self.probabilities.values(), *as_list(self.prediction_score)]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -75,7 +76,8 @@ class Roles:
     label: Label
     score: Columns | None = None
     prediction: Columns | Probabilities | None = None
-    probabilities: Probabilities | None = None
+    probabilities: Probabilities | str | None = None  # a name is that of a column of vectors
+    prediction_score: Columns | None = None
     positive: object = None
     threshold: Threshold | None = None
     model: str | None = None
@@ -90,6 +92,7 @@ class Roles:
     sample: str | None = None
     training: object = None
     classes: Sequence[Any] | None = None
+    tag_separator: str | None = None
     missing: Literal["raise", "drop"] = "raise"
     confidence: float | None = 0.95
     approximate: bool = False
@@ -110,6 +113,9 @@ class Roles:
             raise PolarevalError('classes must be a list of the classes in their order, as in ["low", "mid", "high"].')
         if self.classes is not None:
             object.__setattr__(self, "classes", tuple(self.classes))
+        if isinstance(self.probabilities, str) and self.score is None:  # it is unpacked as a score would be
+            object.__setattr__(self, "score", self.probabilities)
+            object.__setattr__(self, "probabilities", None)
         if isinstance(self.label, Mapping) and not self.label:
             raise PolarevalError('label needs a column for each tag, as in {"sport": "is_sport"}.')
         if self.every is not None and self.time is None:
@@ -130,7 +136,7 @@ class Roles:
         if isinstance(self.label, Mapping):
             return self._outputs_by_tag()
         scores, predictions = _by_name(self.score), _by_name(self.prediction)
-        given: Mapping[Any, Any] = self.probabilities or {}
+        given: Any = self.probabilities or {}
         if not isinstance(given, Mapping):
             raise PolarevalError('probabilities must name the class of each column, as in {"cat": "p_cat"}.')
         nested = all(isinstance(columns, Mapping) for columns in given.values())
@@ -155,10 +161,22 @@ class Roles:
             scores, tables, predictions = (
                 dict(zip(names, list(part.values()), strict=False)) for part in (scores, tables, predictions)
             )
+        sure = self._prediction_scores([name for name in predictions if name not in scores and name not in tables])
         return {
-            name: Output(scores.get(name), predictions.get(name), tables.get(name, {}))
+            name: Output(scores.get(name), predictions.get(name), tables.get(name, {}), sure.get(name))
             for name in {**scores, **tables, **predictions}
         }
+
+    def _prediction_scores(self, unscored: list[str]) -> dict[str, Column]:
+        given = _by_name(self.prediction_score)
+        if isinstance(self.prediction_score, Mapping) and set(given) <= set(unscored):
+            return given
+        if given and (len(given) != len(unscored) or isinstance(self.prediction_score, Mapping)):
+            raise PolarevalError(
+                "prediction_score is the probability of the predicted class. Give one for each prediction "
+                "(--prediction), and no score or probabilities."
+            )
+        return dict(zip(unscored, given.values(), strict=False))
 
     def _outputs_by_tag(self) -> dict[str, Output]:
         scores = _by_model_and_tag(self.probabilities or self.score)
@@ -169,10 +187,11 @@ class Roles:
 
     def kinds(self) -> dict[str, Kind]:
         """The source columns in use, and what each is read as."""
-        uses: list[tuple[Column | None, Kind]] = [(column, "label") for column in columns_of(self.label)]
+        classes: Kind = "raw" if self.tag_separator else "label"  # the tags 1,2 are no number
+        uses: list[tuple[Column | None, Kind]] = [(column, classes) for column in columns_of(self.label)]
         for output in self.outputs.values():
             uses += [(column, "number") for column in output.numbers]
-            uses += [(column, "label") for column in columns_of(output.prediction)]
+            uses += [(column, classes) for column in columns_of(output.prediction)]
         uses += [(self.weight, "number"), (self.count, "number"), (self.time, "time")]
         uses += [(column, "id" if column in (self.id, self.cluster) else "key") for column in self._keys]
         return kinds_of(uses)

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any, Protocol, cast
 
@@ -14,9 +15,10 @@ from polareval.errors import PolarevalError
 from polareval.inputs.formats import remote, zones
 from polareval.inputs.formats.columns import EVIDENCE_ROWS, Column, Kind, renamed
 from polareval.inputs.formats.files import FileOptions, Scratch, reading
-from polareval.inputs.formats.header import folded, position
+from polareval.inputs.formats.header import holders, position, union
 from polareval.inputs.formats.text_files import TextFiles
 from polareval.inputs.frames import polars_frames
+from polareval.inputs.frames.arrays import Beside
 from polareval.inputs.frames.pandas_frames import from_pandas, pandas_columns
 from polareval.inputs.frames.polars_frames import InMemory, Lazy
 from polareval.inputs.parts import Part, parts_of
@@ -87,23 +89,16 @@ class Source:
         return parts_of(column, cells.to_series())
 
     def _is_plain(self, names: Mapping[str, Kind]) -> bool:
-        return self.condition is None and not any(map(self._holders, names))
-
-    def _holders(self, name: str) -> list[str]:
-        """The stored columns of which this name could be a part."""
-        if name in self.columns or folded(name) in map(folded, self.columns):
-            return []
-        return [each for each in self.columns if folded(name).startswith((f"{folded(each)}.", f"{folded(each)}["))]
+        return self.condition is None and not any(holders(name, self.columns) for name in names)
 
     def _assembled(self, kinds: Mapping[str, Kind], fetch: Callable[[dict[str, Kind]], pl.LazyFrame]) -> pl.LazyFrame:
         needed = dict(kinds)
         for name in self._condition_names():
             needed[name] = "key" if needed.get(name, "raw") == "raw" else needed[name]
-        parts = {}
-        for name in filter(self._holders, needed):
-            known = [part for holder in self._holders(name) for part in self.parts(holder)]
-            names = [part.name for part in known]
-            parts[name] = known[position(name, [*names, *self.columns])]
+        inside = {name: found for name in needed if (found := holders(name, self.columns))}
+        known = [part for holder in dict.fromkeys(chain(*inside.values())) for part in self.parts(holder)]
+        choices = [*(part.name for part in known), *self.columns]
+        parts = {name: known[position(name, choices)] for name in inside}
         stored: dict[str, Kind] = {part.column: "raw" for part in parts.values()}
         stored |= {name: kind for name, kind in needed.items() if name not in parts}
         frame = fetch(stored)
@@ -142,6 +137,28 @@ class Source:
         )
 
 
+class _Joined:
+    """A table and arrays for its rows."""
+
+    def __init__(self, table: Source, arrays: Source, height: int) -> None:
+        self._table, self._arrays, self._height = table, arrays, height
+        self.columns, self.fixed = union([table.columns, arrays.columns]), table.fixed
+
+    def read(self, kinds: Mapping[str, Kind]) -> pl.DataFrame:
+        given = {name: kind for name, kind in kinds.items() if name in self._arrays.columns}
+        stored = self._table.read({name: kind for name, kind in kinds.items() if name not in given})
+        if stored.width and stored.height != self._height:
+            raise PolarevalError(f"The table has {stored.height:,} rows, but the arrays have {self._height:,}.")
+        columns = stored.to_dict() | self._arrays.read(given).to_dict()
+        return pl.DataFrame([columns[name] for name in kinds])
+
+    def scan(self, kinds: Mapping[str, Kind]) -> pl.LazyFrame:
+        return self.read(kinds).lazy()
+
+    def estimated_rows(self) -> int:
+        return 0
+
+
 def open_source(data: object, wanted: Sequence[str], options: FileOptions = _AS_FOUND) -> Source:
     """Open a frame, a path, a folder, a glob, a list of paths, or "-" for standard input.
 
@@ -149,6 +166,9 @@ def open_source(data: object, wanted: Sequence[str], options: FileOptions = _AS_
     """
     if isinstance(data, Source):
         return data
+    if isinstance(data, Beside):
+        table = open_source(data.data, [name for name in wanted if name not in data.added.columns], options)
+        return Source(_Joined(table, open_source(data.added, [], options), data.added.height), options, table.name)
     if isinstance(data, pl.DataFrame):
         return Source(InMemory(data.columns, data.to_series, options), options)
     if isinstance(data, pl.LazyFrame):

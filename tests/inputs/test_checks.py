@@ -100,11 +100,7 @@ GOOD = {"y": [1, 0, 1, 0], "s": SCORES, "p": [1, 1, 0, 0], "w": [1.0] * 4}
     [
         ({"y": ["Good", "Poor"] * 2}, {}, 'holds "Good" and "Poor". Pass positive="Poor"'),
         ({"y": [1, 2, 1, 2]}, {}, 'holds "1" and "2"'),
-        (
-            {"y": ["a", "b", "c", "a"]},
-            {"positive": "b"},
-            r'"a", "b" and "c". Pass label=pl.col\("y"\) == "b"',
-        ),
+        ({"y": ["a", "b", "c", "a"]}, {}, '"a", "b" and "c". Name the one that it is for with positive='),
         ({"y": ["Good", "Poor"] * 2}, {"positive": "Por"}, 'positive class "Por" is not in "y"'),
         ({"y": [0] * 4}, {"positive": "yes"}, 'positive class "yes" is not in'),
         ({"y": [1, None, None, 0]}, {}, '"y" is missing in 2 rows'),

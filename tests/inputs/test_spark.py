@@ -1,6 +1,8 @@
 """A real local Spark against local Polars."""
 
 import datetime as dt
+from pathlib import Path
+from uuid import uuid4
 
 import polars as pl
 import pytest
@@ -17,7 +19,9 @@ pytestmark = pytest.mark.spark
 
 def in_spark(spark, frame):
     """Partitioned by label into more parts than there are classes: each part is empty or of one class."""
-    return spark.createDataFrame(frame.to_arrow(compat_level=pl.CompatLevel.oldest())).repartition(5, "y").cache()
+    path = Path(spark.conf.get("spark.sql.warehouse.dir").removeprefix("file:"), f"{uuid4()}.parquet")
+    frame.write_parquet(path)
+    return spark.read.parquet(str(path)).repartition(5, "y").cache()
 
 
 @pytest.fixture(scope="module")
@@ -66,6 +70,30 @@ def test_many_classes_with_text_labels(spark):
     names = ["f1_macro", "roc_auc_ovo", "top2_accuracy", "log_loss"]
     expected = pe.evaluate(frame, approximate=True, **roles).metrics(names)
     assert_frame_equal(pe.evaluate(in_spark(spark, frame), **roles).metrics(names), expected)
+
+
+@pytest.mark.parametrize(
+    ("zone", "hours"), [("+05:30", [6.5, 17.5]), ("GMT+08:00", [4, 20]), ("PST", [19, 5]), ("Europe/Paris", [10, 14])]
+)
+def test_days_start_at_midnight_in_the_sessions_zone(spark, zone, hours):
+    start = dt.datetime(2025, 7, 1, 12, tzinfo=dt.UTC)
+    rows = pl.DataFrame({"at": [start + dt.timedelta(minutes=30 * step) for step in range(48)], "y": [0, 1] * 24})
+    spark.conf.set("spark.sql.session.timeZone", zone)
+    try:
+        days = pe.evaluate(in_spark(spark, rows), label="y", prediction="y", time="at", every="1d").trend("accuracy")
+    finally:
+        spark.conf.set("spark.sql.session.timeZone", "UTC")
+    assert (days["n"] / 2).to_list() == hours
+
+
+def test_spark_ml_vectors_and_nested_fields_are_read(spark):
+    from pyspark.ml.linalg import Vectors
+
+    vectors = [Vectors.dense(0.2, 0.8), Vectors.sparse(2, {0: 1.0}), Vectors.dense(0.9, 0.1), None]
+    rows = [(y, vector, {"p": p}) for y, vector, p in zip([1, 0, 1, 0], vectors, [0.9, 0.5, 0.4, 0.1], strict=True)]
+    frame = spark.createDataFrame(rows, ["y", "probability", "judge"])
+    ev = pe.evaluate(frame, label="y", probabilities="probability", missing="drop")
+    assert ev.value("brier") == pytest.approx((0.2**2 + 0 + 0.9**2) / 3)
 
 
 def test_input_checks_see_every_partition(spark):

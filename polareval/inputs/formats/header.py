@@ -31,6 +31,13 @@ def position(name: str, columns: Sequence[str], are_copies: Callable[[int, int],
     return found[0]
 
 
+def holders(name: str, columns: Sequence[str]) -> list[str]:
+    """The columns of which a name that is no column could be a part, as "scores.cat" is of "scores"."""
+    if name in columns or folded(name) in map(folded, columns):
+        return []
+    return [each for each in columns if folded(name).startswith((f"{folded(each)}.", f"{folded(each)}["))]
+
+
 def union(headers: Iterable[list[str]]) -> list[str]:
     """The names of all files, each as the first file that has it spells it."""
     names: list[str] = []

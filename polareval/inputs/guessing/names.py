@@ -46,8 +46,8 @@ CONFIDENCE = _any_word(r"confidences?|conf|certainty|(max|top|top 1) (prob\w*|sc
 # What is worked out from a model's answers, or set for it, and is no answer itself.
 DERIVED = _any_word(
     "(in)?correct(ly)?|errors?|wrong|match(es)?|hit|misclassified|residual|loss|entropy|margin|uncertainty|"
-    "p val(ue)?|threshold|cutoff|std|sd|se|var|variance|lower|upper|rank|decile|percentile|band|bin|bucket|tier|brier|shap|diff|"
-    "second|top [2-9]|time|latency|date"
+    "p val(ue)?|threshold|cutoff|std|sd|se|var|variance|lower|upper|rank|decile|percentile|band|bin|bucket|tier|"
+    "brier|shap|diff|second|top [2-9]|time|latency|date"
 )
 ESTIMATOR = _any_word(
     "model|champion|challenger|baseline|ensemble|logistic|logit|logreg|lr|glm|gam|lasso|ridge|forest|rf|tree|"

@@ -130,6 +130,8 @@ def profiles(source: Source, named: Sequence[str]) -> dict[str, Profile]:
     series = []
     for column in rows:
         parts = parts_of(column.name, column.drop_nulls().head(50))
+        if column.dtype == pl.String and column.head(50).str.contains(r"^\[ *['\"]").any():
+            parts = []  # tags
         is_tags = column.dtype == pl.List(pl.String)
         if not parts and not column.dtype.is_nested() and column.dtype not in (pl.Object, pl.Binary):
             series.append(column)
