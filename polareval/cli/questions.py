@@ -122,6 +122,10 @@ def report(
       polareval report scores.csv --label churned --score gbm --segment region \\
           --metric recall --require "precision >= 0.9" -o report.html -o report.pdf
     """
+    from polareval.report import painter
+
+    if not form:
+        click.get_current_context().with_resource(painter.head_start())
     from polareval.report.document import text, write
     from polareval.report.render import check
 

@@ -194,7 +194,20 @@ class _Check:
         if self.listed and self.roles.score is not None:
             raise PolarevalError(f'"{label.name}" holds lists of tags. Give a score for each as probabilities=.')
         code = coding.tags_in_lists if self.listed else coding.one_class_a_row
-        return code(self.roles, label, {name: fields[0] for name, fields in guesses.items()}, found)
+        coded = code(self.roles, label, {name: fields[0] for name, fields in guesses.items()}, found)
+        if self.listed and {"0", "1"} <= set(coded.classes.names):
+            self._refuse_indicators(label)
+        return coded
+
+    def _refuse_indicators(self, label: Field) -> None:
+        is_vector = (label.values.list.len() > 1) & label.values.list.eval(
+            pl.element().cast(pl.String).is_in(["0", "1"])
+        ).list.all()
+        if not totals(self.rows, self.present, {}, {"others": (~is_vector).sum()}).item():
+            raise PolarevalError(
+                f'"{label.name}" holds vectors of 0 and 1, not lists of tags. Name a part for each tag, and in the '
+                f'answers likewise: label={{"a": "{label.name}[0]", ...}} (--label "a={label.name}[0]" ...).'
+            )
 
     def _template(self, name: str, output: Output, predicted: tuple[pl.Expr, ...], classes: Classes) -> Model:
         """What a set of columns says, before it is known which rows and thresholds apply."""

@@ -11,7 +11,7 @@ import polars as pl
 from polareval.errors import PolarevalError, listing
 from polareval.inputs.formats.cells import NA_WORDS
 from polareval.inputs.formats.header import holders
-from polareval.inputs.labels import fold, spelling
+from polareval.inputs.labels import OBVIOUS, fold, spelling
 from polareval.inputs.parts import Part
 from polareval.inputs.roles import Roles, kinds_of
 from polareval.inputs.sources import Source
@@ -60,12 +60,13 @@ def _by_class(parts: list[Part], source: Source, roles: Roles) -> dict[Any, str]
     labels = rows.select(pl.first() if isinstance(roles.label, str) else roles.label).unique().collect().to_series()
     found = sorted({spelling(each) for each in (labels.explode() if labels.dtype.is_nested() else labels)})
     found = [each for each in found if each.casefold() not in NA_WORDS]
-    if not {fold(each) for each in found} <= set(map(str, range(len(parts)))):
-        raise PolarevalError(
-            f'Which class is each of the {len(parts):,} values in "{column}" for? The labels are {listing(found)}. '
-            "List the classes in the order of the values with classes= (--classes), such as a model's classes_."
-        )
-    return dict(enumerate(names))
+    for order in (tuple(map(str, range(len(parts)))), *OBVIOUS):
+        if len(order) == len(parts) and set(map(fold, found)) <= set(order):
+            return dict(zip(order, names, strict=True))
+    raise PolarevalError(
+        f'Which class is each of the {len(parts):,} values in "{column}" for? The labels are {listing(found)}. '
+        "List the classes in the order of the values with classes= (--classes), such as a model's classes_."
+    )
 
 
 def split_tags(cell: pl.Expr, separator: str) -> pl.Expr:
@@ -84,7 +85,7 @@ def refuse_joined(name: str, labels: Collection[Any]) -> None:
     texts = [label.strip() for label in labels if isinstance(label, str)]
     if texts and all(re.fullmatch(r"\[.*\]", text, re.DOTALL) for text in texts):
         is_interval = len({text.count(",") for text in texts}) == 1 and not re.search("['\"]", "".join(texts))
-        if "[]" in texts or not is_interval:
+        if "[]" in texts or not is_interval or re.fullmatch(r"[][01, ]*", "".join(texts)):
             raise HoldsLists
     for separator in ",|;":
         split = [{tag.strip() for tag in text.split(separator)} for text in texts if separator in text]

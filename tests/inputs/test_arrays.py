@@ -26,7 +26,11 @@ PETS = np.array(["dog", "cat", "eel"])
     "form", [np.asarray, np.ndarray.tolist, pd.Series, pl.Series, pa.array, tuple, lambda values: values[:, None]]
 )
 def test_two_arrays_are_enough(form):
-    for ev in (pe.evaluate(form(Y), form(S)), pe.evaluate(label=form(Y), score=form(S))):
+    for ev in (
+        pe.evaluate(form(Y), form(S)),
+        pe.evaluate(form(Y), score=form(S)),
+        pe.evaluate(label=form(Y), score=form(S)),
+    ):
         assert ev.value("roc_auc") == approx(metrics.roc_auc_score(Y, S))
     guesses = PETS[SHARES.argmax(axis=1)]
     assert pe.evaluate(form(PETS[KIND]), form(guesses)).value("accuracy") == approx((PETS[KIND] == guesses).mean())
@@ -59,6 +63,7 @@ def test_an_array_may_stand_beside_a_table(form, tmp_path):
         {"label": KIND, "probabilities": SHARES.tolist()},
         {"label": KIND, "probabilities": {"mine": SHARES}},
         {"label": np.eye(3)[KIND], "probabilities": SHARES},
+        {"label": np.eye(3, dtype=int)[KIND].tolist(), "probabilities": SHARES.tolist()},
         {"label": PETS[KIND], "probabilities": SHARES, "classes": PETS},
         {"label": PETS[KIND], "probabilities": pd.DataFrame(SHARES, columns=PETS)},
         {"data": KIND, "label": SHARES},
@@ -74,6 +79,19 @@ def test_a_matrix_of_labels_has_a_column_for_each_tag():
     assert ev.classes == list(PETS)
     assert ev.value("roc_auc_macro") == approx(metrics.roc_auc_score(tags, SHARES))
     assert pe.evaluate(tags, SHARES > 0.4).value("hamming_loss") == approx(metrics.hamming_loss(tags, SHARES > 0.4))
+
+
+@pytest.mark.parametrize("form", [dict, pd.DataFrame, pl.DataFrame])
+def test_the_second_array_may_be_several_models(form):
+    assert pe.evaluate(Y, form({"s": S, "t": T})).value("roc_auc", "t") == approx(metrics.roc_auc_score(Y, T))
+
+
+def test_masked_values_are_missing():
+    assert pe.evaluate(Y, np.ma.masked_less(S, 0.3), missing="drop").dropped == {"score": (S < 0.3).sum()}
+
+
+def test_a_tables_own_series_keeps_its_name():
+    assert pe.evaluate(FRAME, label=FRAME["y"], score=FRAME["s"]).models == ["s"]
 
 
 def test_pandas_columns_may_go_by_their_numbers():

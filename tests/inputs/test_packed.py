@@ -111,6 +111,15 @@ def test_classes_may_have_commas_of_their_own(classes):
     assert pe.evaluate(label=classes, prediction=classes).classes == sorted(classes)
 
 
+@pytest.mark.parametrize("write", [list, str])
+def test_vectors_of_0_and_1_are_not_taken_for_the_tags_0_and_1(write):
+    frame = pl.DataFrame({"y": map(write, TAGS.astype(int).tolist()), "p": map(write, GUESSES.astype(int).tolist())})
+    with pytest.raises(pe.PolarevalError, match=r'label={"a": "y\[0\]"'):
+        pe.evaluate(frame, label="y", prediction="p")
+    ev = pe.evaluate(frame, label={at: f"y[{at}]" for at in range(3)}, prediction={at: f"p[{at}]" for at in range(3)})
+    assert ev.value("f1_micro") == approx(metrics.f1_score(TAGS, GUESSES, average="micro"))
+
+
 def test_an_empty_separator_keeps_combinations_as_classes():
     classes = ["a", "a,b", "b"]
     assert pe.evaluate(label=classes, prediction=classes, tag_separator="").classes == classes

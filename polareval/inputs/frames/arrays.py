@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import count
+from itertools import chain, count
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -41,15 +41,10 @@ def is_array(value: object) -> bool:
 def with_arrays(data: object, roles: Mapping[str, Any]) -> tuple[object, dict[str, Any]]:
     """The data and the roles, with each array among the roles turned into a column and its name."""
     roles = dict(roles)
+    if is_array(data) or (isinstance(data, list | tuple) and data and not isinstance(roles["label"], str | pl.Expr)):
+        data, roles = _from_positions(data, roles)
     if roles["label"] is None:
         raise PolarevalError("Give the true classes with label=: the name of their column, or an array.")
-    is_pair = isinstance(roles["label"], list | tuple) or is_array(roles["label"])
-    if is_pair and (is_array(data) or isinstance(data, list)) and not any(roles.get(r) is not None for r in _BY_MODEL):
-        if _role_of(data) != "prediction":
-            raise PolarevalError("The true classes come first: evaluate(y, p), or evaluate(label=y, score=p).")
-        data, roles = None, roles | {"label": data, _role_of(roles["label"]): roles["label"]}
-    elif is_array(data) and not getattr(getattr(data, "dtype", None), "names", None):
-        raise PolarevalError("Name the arrays, as in evaluate(label=y, score=p), or prediction= or probabilities=.")
     columns = _Columns(data)
     if _is_matrix(roles["label"]):
         roles |= _by_tag(roles)
@@ -62,8 +57,22 @@ def with_arrays(data: object, roles: Mapping[str, Any]) -> tuple[object, dict[st
     return columns.table(), roles
 
 
+def _from_positions(first: Any, roles: dict[str, Any]) -> tuple[object, dict[str, Any]]:
+    """The roles in `evaluate(y, p)` and `evaluate(y, score=p)`."""
+    second, has_answers = roles["label"], any(roles.get(role) is not None for role in _BY_MODEL)
+    if not is_array(first) and isinstance(second, Mapping) and has_answers:  # files, with a column for each tag
+        return first, roles
+    if isinstance(second, str | pl.Expr) or (second is not None) == has_answers or _role_of(first) != "prediction":
+        raise PolarevalError(
+            "Pass the true classes and then the answers: evaluate(y, p), or evaluate(label=y, score=p)."
+        )
+    return None, roles | {"label": first} | ({} if has_answers else {_role_of(second): second})
+
+
 def _role_of(values: Any) -> str:
     """What an array is as an answer, as the second is in `evaluate(y, p)`."""
+    if isinstance(values, Mapping) or is_table(values):  # several models
+        return _role_of(values[next(iter(getattr(values, "columns", values)))])
     series = _series(values, "label")
     cells = series.explode() if series.dtype.is_nested() else series
     if not (cells.dtype.is_float() and (cells.filter(cells.is_finite()) % 1 > 0).any()):
@@ -72,7 +81,9 @@ def _role_of(values: Any) -> str:
 
 
 def _is_matrix(value: Any) -> bool:
-    """Lists of lists are the tags of each row, so only an array or a frame is a matrix."""
+    """Lists of lists are the tags of each row, unless all are equally long and hold only 0 and 1."""
+    if isinstance(value, list) and value and all(isinstance(row, list) for row in value):
+        return len({len(row) for row in value}) == 1 < len(value[0]) and set(chain(*value)) <= {0, 1}
     return len(getattr(value, "shape", ())) == 2 and bool(value.shape[1] > 1)
 
 
@@ -80,7 +91,7 @@ def _by_tag(roles: Mapping[str, Any]) -> dict[str, Any]:
     """The roles for a matrix of labels: a column for each tag, or with one 1 in each row, for each class."""
     label = roles["label"]
     given = roles.get("classes")
-    tags = list(given if given is not None else getattr(label, "columns", range(label.shape[1])))
+    tags = list(given if given is not None else getattr(label, "columns", range(np.shape(label)[1])))
 
     def dense(matrix: Any) -> Any:
         array = matrix.toarray() if hasattr(matrix, "toarray") else np.asarray(matrix)
@@ -140,7 +151,9 @@ class _Columns:
         if is_table(value) or getattr(value, "ndim", 1) != 1 or not hasattr(value, "__len__"):
             return not hasattr(value, "shape")
         first = next(iter(value), "")
-        if isinstance(value, list | tuple) and hasattr(first, "shape") and first.shape:
+        if isinstance(value, list | tuple) and (
+            getattr(first, "shape", ()) or (isinstance(first, list) and role == "segments")
+        ):
             return role == "segments" or len(first) > len(value)
         if self.data is None:
             return not len(value)
@@ -153,11 +166,14 @@ class _Columns:
             values = values[values.columns[0]]
         if hasattr(values, "iloc"):
             self.indexes.append(values.index)
-        own = getattr(values, "name", None)
+        own, series = getattr(values, "name", None), _series(values, role)
+        is_stored = isinstance(own, str) and hasattr(self.data, "shape") and own in self.stored
+        if is_stored and series.equals(_series(self.data[own], role)):
+            return str(own)
         stem = name or (own if isinstance(own, str) and own else role.removesuffix("s") if role == "segments" else role)
         choices = (stem if number == 1 else f"{stem} {number}" for number in count(1))
         name = next(each for each in choices if each not in self.found and each not in self.stored)
-        self.found[name] = _series(values, role).alias(name)
+        self.found[name] = series.alias(name)
         return name
 
     def table(self) -> object:
@@ -194,12 +210,14 @@ def _series(values: Any, role: str) -> pl.Series:
             else values
         )
         return pl.Series(values=values, strict=False)
-    array = np.asarray(values)
+    if isinstance(values, np.ma.MaskedArray):
+        return _series(values.tolist(), role)
+    array = values.toarray() if hasattr(values, "toarray") else np.asarray(values)
     array = array[:, 0] if array.shape[1:] == (1,) else array
     if array.ndim not in (1, 2):
         raise PolarevalError(f"{role} must be the name of a column, or an array with a value for each row.")
     if array.dtype.kind != "O":
-        return pl.Series(array)
+        return pl.Series(array.astype("datetime64[us]") if array.dtype.str[-3:] in ("[s]", "[m]", "[h]") else array)
     return _series([None if value != value else value for value in array.tolist()], role)
 
 

@@ -156,7 +156,7 @@ def _from_arrow(table: Any) -> pl.DataFrame:
 
 
 def _collected(frame: Any) -> pl.DataFrame:
-    """The rows on the driver. They travel as bytes, since PySpark 3.5 has no public way to collect Arrow."""
+    """The rows on the driver. PySpark 3.5 has no public way to collect Arrow, so there they travel as bytes."""
 
     def packed(batches: Any) -> Iterator[Any]:
         for batch in batches:
@@ -164,6 +164,8 @@ def _collected(frame: Any) -> pl.DataFrame:
             yield pa.RecordBatch.from_pydict({"rows": [content.getvalue()]})
 
     try:
+        if hasattr(type(frame), "toArrow"):
+            return _from_arrow(frame.toArrow())
         parts = frame.mapInArrow(packed, "rows binary").collect()
     except PySparkException as error:
         ours = [line for line in str(error).splitlines() if "PolarevalError: " in line]

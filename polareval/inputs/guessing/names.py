@@ -1,10 +1,12 @@
 """The words by which tools and people name columns. Each pattern is searched for in a name's `words`."""
 
 import re
+import unicodedata
 
 
 def words(name: str) -> str:
-    """A name in lower case, with one space between its words: "yPred_1" is "y pred 1"."""
+    """A name in lower case and without accents, with one space between its words: "yPred_1" is "y pred 1"."""
+    name = unicodedata.normalize("NFC", re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", name)))
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[^\W\d])(?=\d)|(?<=\d)(?=[^\W\d])", " ", name)
     return " ".join(re.findall(r"[^\W_]+", spaced.casefold()))
 
@@ -19,7 +21,8 @@ def _whole(choices: str) -> re.Pattern[str]:
 
 TRUTH = _any_word(
     "y?true(label|class)?s?|truth|groundtruth|actual(label|class)?s?|gt|gold(en)?|observed|^obs$|^reference$|^real|"
-    "^expected|y ?(test|val|real)|correct (label|class|answer)|(real|original|human) (label|class)"
+    "^expected|y ?(test|val|real)|correct (label|class|answer)|(real|original|human) (label|class)|"
+    r"aktual|^reel|reel(le)?$|real$|verdader[oa]|\w*(?:真实|实际|실제)\w*"
 )
 # These stand for the true class, unless a column above does: then they may be the model's.
 TARGET = _any_word("targets?|^y$|outcome")
@@ -31,8 +34,8 @@ PLAIN = _whole(
 )
 
 PREDICTED = _any_word(
-    r"y?preds?|predi(?!ctor|abet)[cktzç]\w*|pred(label|class)|y?hat|oof|scored|guess(ed)?|^forecast$|estimate|inferred|"
-    r"model (output|answer|decision)|^output$|^decision$"
+    r"y?preds?|predi(?!ctor|abet)[cktz]\w*|pred(label|class)|y?hat|oof|scored|guess(ed)?|^forecast$|estimate|inferred|"
+    r"model (output|answer|decision)|^output$|^decision$|previs[ti]\w+|vorhersage|\w*(?:预测|예측)\w*"
 )
 PROBABILITY = _any_word(r"y?prob(s|as?|ab\w+|win)?|predprob\w*|posterior|^p|^pd$|logits?|decision (function|value)")
 RUN_TOGETHER = re.compile("pred(?!at|nis|ictor|iab)|prob(?!lem|e|at)")  # as in "cancerpredmarker"
@@ -51,7 +54,8 @@ DERIVED = _any_word(
 )
 ESTIMATOR = _any_word(
     "model|champion|challenger|baseline|ensemble|logistic|logit|logreg|lr|glm|gam|lasso|ridge|forest|rf|tree|"
-    r"\w*boost(ing)?|xgb|lgbm?|lightgbm|gbm|gbdt|svm|svc|knn|bayes|nb|lda|mlp|nn|cnn|lstm|\w*bert\w*|gpt|llm"
+    r"\w*boost(ing)?|xgb|lgbm?|lightgbm|gbm|gbdt|svm|svc|knn|bayes|nb|lda|mlp|nn|cnn|lstm|gru|ann|dt|qda|sgd|perceptron|"
+    r"bagging|voting|stacking|\w*bert\w*|gpt|llm"
 )
 
 MODEL = _whole("(model|algorithm|classifier|learner|estimator|wflow)( (name|id|version))?|method|config")
