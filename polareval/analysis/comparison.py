@@ -2,8 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cache
-from typing import Any
+from functools import cache, cached_property
 
 import numpy as np
 import polars as pl
@@ -65,7 +64,11 @@ class _Contrasts:
     def __init__(self, base: View, wanted: Sequence[AnyMetric], levels: pl.DataFrame) -> None:
         self.base, self.wanted, self.levels = base, wanted, levels
         self.z = base.table.z or significance.USUAL_Z
-        self._base_fits: dict[AnyMetric, Fit] | None = None
+
+    @cached_property
+    def _base_fits(self) -> dict[AnyMetric, Fit]:
+        found = fits(self.base, self.wanted, "influence")
+        return {metric: replace(fit, influences=cache(fit.influences)) for metric, fit in found.items()}
 
     def of(self, view: View) -> tuple[Array, Array, Array]:
         """The numbers by column, level and metric; the rows by level; and the methods by level and metric."""
@@ -82,11 +85,7 @@ class _Contrasts:
         return numbers, sizes, methods
 
     def _tests(self, first: View, second: View) -> Mapping[AnyMetric, Test]:
-        if second is not self.base:
-            others = fits(second, self.wanted, "influence")
-        elif (others := self._base_fits) is None:
-            found = fits(second, self.wanted, "influence")
-            others = self._base_fits = {m: replace(fit, influences=cache(fit.influences)) for m, fit in found.items()}
+        others = self._base_fits if second is self.base else fits(second, self.wanted, "influence")
         both = {metric: (fit, others[metric]) for metric, fit in fits(first, list(others), "influence").items()}
         return paired_tests(first, second, both, self.z)
 
@@ -119,7 +118,8 @@ class _Contrasts:
     def _unpaired(self, metric: AnyMetric, first: View, second: View) -> Array:
         def own(view: View) -> Estimate:
             (found,) = measure(view, [metric], self.z)
-            return Estimate(*(self._by_level(view, part) for part in (found.value, found.lower, found.upper)))
+            value, lower, upper = (self._by_level(view, part) for part in (found.value, found.lower, found.upper))
+            return Estimate(value, lower, upper)
 
         gap, statistic = intervals.difference(own(first), own(second), self.z)
         return np.array([gap.value, gap.lower, gap.upper, 2 * significance.normal_tail(np.abs(statistic))])
@@ -128,4 +128,5 @@ class _Contrasts:
         """Values by the view's groups, for all the levels that any model has."""
         if not view.keys or view.groups.equals(self.levels):
             return values
-        return np.append(values, absent)[view.numbered(self.levels)["g"].fill_null(len(values)).to_numpy()]
+        places = view.numbered(self.levels)["g"].fill_null(len(values)).to_numpy()
+        return np.asarray(np.append(values, absent)[places])

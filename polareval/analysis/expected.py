@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -48,7 +49,7 @@ def _unlabelled(table: Table, rows: object) -> Table:
     roles = replace(
         table.roles, classes=table.classes, positive=table.positive, threshold=None, confidence=table.confidence
     )
-    unused = dict.fromkeys(("fold", "id", "cluster", "sample", "training", "time", "every"))
+    unused: dict[str, Any] = dict.fromkeys(("fold", "id", "cluster", "sample", "training", "time", "every"))
     options = replace(table.rows.origin.options, sheet=None)
     fresh = check(rows, without_labels(replace(roles, segments=(), **unused)), options)
     return replace(fresh, time=table.time, every=table.every, ranks=table.ranks)

@@ -30,7 +30,7 @@ def samples(table: Table, names: Names = None) -> pl.DataFrame:
         reference = [
             np.concatenate([getattr(one, part) for one in measure(trained, wanted, table.z)]) for part in parts
         ]
-        own = Estimate(*(found[part].to_numpy() for part in parts))
+        own = Estimate(found["value"].to_numpy(), found["lower"].to_numpy(), found["upper"].to_numpy())
         change, _ = intervals.difference(own, Estimate(*np.tile(reference, view.group_count)), table.z or 1)
         training = np.repeat([level in table.training for level in view.groups.to_series()], slots)
         columns = {

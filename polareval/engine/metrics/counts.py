@@ -195,7 +195,7 @@ class Metric(CountMetric):
         with suppress(PolarevalError, pl.exceptions.PolarsError):  # a faulty formula is reported when it is used
             probe = Probe(CountMetric(name, formula=formula).expression)
             direction, limits = probe.higher_is_better, probe.limits
-        defaults = {
+        defaults: dict[str, Any] = {
             "title": name,
             "definition": "A formula over the confusion counts, given by the user.",
             "undefined": "the formula divides zero by zero",
@@ -208,7 +208,8 @@ class Metric(CountMetric):
 def pooling_metric(pooling: Pooling, **fields: Any) -> CountMetric:
     """A metric of the whole table, with any number of classes."""
     method = f"{MOVER}; with three or more classes, Wilson's for each recall and the delta method for the rest"
-    return CountMetric(formula=pooling.of_two, pooling=pooling, per_class=False, **({"method": method} | fields))
+    fields.setdefault("method", method)
+    return CountMetric(formula=pooling.of_two, pooling=pooling, per_class=False, **fields)
 
 
 # A class's part in an average: 1 if it occurs as a label or a prediction, or its size.

@@ -64,7 +64,8 @@ class OrderedMetric(AnyMetric):
         @quiet
         def at(group: Array, actual: Array, predicted: Array) -> Array:
             by_chance = ratio[group] * (of_label[group, actual] + of_answer[group, predicted])
-            return np.nan_to_num(sign * (costs[actual, predicted] - mean[group] - by_chance) / (chance * weight)[group])
+            pull = sign * (costs[actual, predicted] - mean[group] - by_chance) / (chance * weight)[group]
+            return np.asarray(np.nan_to_num(pull))
 
         @quiet
         def bounds(noise: Noise) -> Bounds:

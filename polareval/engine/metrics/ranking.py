@@ -200,7 +200,7 @@ class RankingMetric(AnyMetric):
         def influences() -> list[Influence]:
             return [self._influence(view, columns, [found.lookup(np.ones(view.group_count))] * len(columns))]
 
-        enough = (view.tally.class_sizes > 1 + 1e-9).any(axis=1)
+        enough = view.tally.class_sizes.max(axis=1) > 1 + 1e-9
         return self._fit(view, found.value, _outside_largest(view), enough, found.error, influences)
 
     @quiet

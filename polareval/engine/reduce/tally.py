@@ -114,7 +114,7 @@ class Tally:
 
     def place(self, group: Array, code: Array) -> Array:
         """Where these pairs stand, if they occur."""
-        return self.pairs.searchsorted(group * (self.classes + 1) + code)
+        return np.asarray(self.pairs.searchsorted(group * (self.classes + 1) + code))
 
     def labelled(self, power: int, codes: Sequence[int]) -> Array:
         tp, _, fn, _ = self._of_classes(power, codes)

@@ -188,7 +188,7 @@ class View:
 
     def _two_by_two(self, sides: Sequence[tuple[pl.Expr, pl.Expr]]) -> tuple[pl.DataFrame, Array]:
         """The groups, and for each pair of actual and predicted flags the cells, by power, kind, group and pair."""
-        sums = {}
+        sums: dict[str, pl.Expr] = {}
         for i, (actual, predicted) in enumerate(sides):
             cells = [actual & predicted, ~actual & predicted, actual & ~predicted, ~actual & ~predicted]
             for kind, cell in enumerate(cells):

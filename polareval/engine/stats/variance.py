@@ -57,7 +57,7 @@ def unbiased(size: Array) -> Array:
 
 def variances(view: View, influences: Sequence[Influence]) -> list[Variance]:
     """All in one pass over the rows, or two if only some are discrete."""
-    found = {}
+    found: dict[Influence, Variance] = {}
     for discrete, add_up in ((True, _over_cells), (False, _over_rows)):
         if chosen := [influence for influence in influences if influence.discrete == discrete]:
             parts, sums = add_up(view, chosen)
