@@ -32,7 +32,7 @@ class Grouping:
 
     def frame(self, view: View, groups: Array, columns: Mapping[str, Any]) -> pl.DataFrame:
         """A result of `model`, the keys of these group numbers, and the columns, with null for NaN."""
-        keys = [key.gather(groups).alias(name) for key, name in zip(view.groups, self.titles(columns), strict=True)]
+        keys = [picked(key, groups).alias(name) for key, name in zip(view.groups, self.titles(columns), strict=True)]
         model = pl.Series("model", [view.model.name]).new_from_index(0, len(groups))
         return pl.DataFrame([model, *keys, *(series(name, values) for name, values in columns.items())])
 
@@ -101,9 +101,14 @@ def series(name: str, values: Array | pl.Series) -> pl.Series:
     return pl.Series(name, np.ascontiguousarray(values), nan_to_null=True)
 
 
+def picked(values: pl.Series, places: Array) -> pl.Series:
+    """As `gather`, which runs a query, and so takes ten times as long on a short result."""
+    return values[places.astype(np.uint32)]
+
+
 def class_names(table: Table, codes: Array) -> pl.Series:
     """Class numbers as text; the number after the last class gives null."""
-    return pl.Series([*table.classes, None], dtype=pl.String).gather(codes)
+    return picked(pl.Series([*table.classes, None], dtype=pl.String), codes)
 
 
 def stacked(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:

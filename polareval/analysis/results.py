@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from polareval.analysis.grouping import By, Grouping, class_names, grouping, series, stacked
+from polareval.analysis.grouping import By, Grouping, class_names, grouping, picked, series, stacked
 from polareval.engine.measure import measure
 from polareval.engine.metrics import registry
 from polareval.engine.metrics.base import AnyMetric
@@ -45,7 +45,7 @@ def as_long_form(groups: Grouping, view: View, wanted: Sequence[AnyMetric], foun
     group, slot = np.divmod(np.arange(len(value)), len(slots))
     columns = {
         "class": class_names(table, np.take(codes, slot)),
-        "metric": pl.Series([name for name, _ in slots]).gather(slot),
+        "metric": picked(pl.Series([name for name, _ in slots]), slot),
         "value": value,
         "lower": lower,
         "upper": upper,

@@ -138,8 +138,9 @@ class Rows:
 
     def then(self, step: Query) -> Self:
         """The rows after a step, which runs only once where they are held."""
-        frame = None if self.frame is None else self.collect(step(self.frame.lazy()))
-        return replace(self, steps=(*self.steps, step), frame=frame, cache=Cache(64))
+        if self.frame is None:
+            return replace(self, steps=(*self.steps, step))
+        return replace(self, steps=(*self.steps, step), frame=self.collect(step(self.frame.lazy())), cache=Cache(64))
 
     def derive(self, columns: Sequence[pl.Expr]) -> tuple[Self, list[pl.Expr]]:
         """The rows with these columns added, and the columns by their names."""
@@ -155,6 +156,19 @@ class Rows:
             frame = frame.hstack([values.alias(alias)])
         step = methodcaller("with_columns", **{alias: column})
         return replace(self, steps=(*self.steps, step), frame=frame), pl.col(alias)
+
+    def values(self, columns: Sequence[pl.Expr], where: pl.Expr) -> list[pl.Series]:
+        """Some columns of the held rows that meet a condition. Those that are at hand need no query."""
+        assert self.frame is not None
+        frame, filtered = self.frame, not where.meta.is_literal()
+        wanted = [*columns, where] if filtered else columns
+        if made := {f"__value{i}": column for i, column in enumerate(wanted) if not column.meta.is_column()}:
+            frame = self.collect(frame.lazy().with_columns(**made))
+        found = [
+            frame.get_column(f"__value{i}" if f"__value{i}" in made else c.meta.output_name())
+            for i, c in enumerate(wanted)
+        ]
+        return [column.filter(found[-1]) for column in found[:-1]] if filtered else found
 
     def add_up(self, prepare: Query, aggregate: Query, keys: Sequence[str]) -> pl.DataFrame:
         """Aggregate the prepared rows. Results for any split of them must merge on `keys`; see `merged`."""
@@ -215,7 +229,7 @@ def _copied(column: pl.Series) -> pl.Series:
         return column
     if column.has_nulls():
         return column.gather(pl.int_range(len(column), eager=True))
-    return pl.Series(column.name, column.to_numpy(writable=True))
+    return pl.Series(column.name, column.to_numpy().copy())
 
 
 def _same_rows(earlier: pl.DataFrame, later: pl.DataFrame) -> bool:

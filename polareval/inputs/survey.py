@@ -16,25 +16,30 @@ def totals(
     keys: Mapping[str, pl.Expr],
     sums: Mapping[str, pl.Expr],
     then: Query | None = None,
+    *,
+    counting: bool = False,
 ) -> pl.DataFrame:
-    """Aggregate the chosen rows by the keys, after the step `then`."""
+    """Aggregate the chosen rows by the keys, after the step `then`. With `counting`, the sums are whole numbers."""
+    if not keys:
+        return rows.add_up(lambda frame: _then(chosen(frame, where, keys), then), methodcaller("select", **sums), [])
     names = {f"__{name}": name for name in keys}
 
     # Even the in-memory engine streams a plain group-by. One aggregate that it cannot split prevents that.
-    in_order = {"__": pl.col(next(iter(names))).head(0).len()} if keys and rows.few else {}
-
+    in_order = {"__": pl.col(next(iter(names))).head(0).len()} if rows.few and not counting else {}
     used = list(dict.fromkeys([*names, *(name for total in sums.values() for name in total.meta.root_names())]))
 
     def prepare(frame: pl.LazyFrame) -> pl.LazyFrame:
-        frame = chosen(frame, where, keys)
-        frame = then(frame) if then else frame
-        return frame.select(used) if keys else frame
+        return _then(chosen(frame, where, keys), then).select(used)
 
     def aggregate(frame: pl.LazyFrame) -> pl.LazyFrame:
-        return frame.group_by(*names).agg(**sums, **in_order).rename(names) if keys else frame.select(**sums)
+        return frame.group_by(*names).agg(**sums, **in_order).rename(names)
 
     found = rows.add_up(prepare, aggregate, list(keys))
     return found.drop(in_order) if in_order else found
+
+
+def _then(frame: pl.LazyFrame, step: Query | None) -> pl.LazyFrame:
+    return step(frame) if step else frame
 
 
 def chosen(frame: pl.LazyFrame, where: pl.Expr, keys: Mapping[str, pl.Expr]) -> pl.LazyFrame:
@@ -55,7 +60,7 @@ def distinct(rows: Rows, column: pl.Expr, where: pl.Expr, name: str, role: str, 
         if (found := head.n_unique()) > MOST_CLASSES:
             raise too_many(name, role, found)
     unpack = methodcaller("explode", "__value") if lists else None
-    values = totals(rows, where, {"value": column}, {"n": pl.len().cast(pl.Int64)}, unpack)
+    values = totals(rows, where, {"value": column}, {"n": pl.len().cast(pl.Int64)}, unpack, counting=True)
     if values.height > MOST_CLASSES:
         raise too_many(name, role, values.height)
     return values

@@ -287,7 +287,7 @@ def _by_cell(view: View, code: int, amounts: Array) -> Influence:
     if table.multilabel:
         columns, code = [table.tags[code], model.predicts_tag(code) if model.decides else table.tags[code]], 1
     else:
-        columns = pooled.sides(view)
+        columns = view.sides
 
     def at(group: Array, actual: Array, predicted: Array) -> Array:
         return np.asarray(amounts[2 * (predicted != code) + (actual != code), group])
@@ -297,7 +297,7 @@ def _by_cell(view: View, code: int, amounts: Array) -> Influence:
 
 def _joint(first: View, second: View) -> tuple[Array, Array, Array, Array, Array, Tally]:
     """The cells of both models' answers, their powers of weights, and the tally halfway between the models."""
-    both = Influence(np.zeros_like, [*pooled.sides(first), pooled.sides(second)[1]])
+    both = Influence(np.zeros_like, [*first.sides, second.sides[1]])
     parts, ((actual, one, other),) = tallied(first, [both])
     group, powers = parts["g"].to_numpy(), np.array([parts[f"power{power}"].to_numpy() for power in (1, 2, 4)])
     halves = Confusion(np.tile(group, 2), np.tile(actual, 2), np.append(one, other), np.tile(powers[[0, 0, 1]], 2) / 2)

@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from polareval.engine.metrics import pooled
 from polareval.engine.metrics.base import SIGNED, UNBOUNDED, AnyMetric, Fit
 from polareval.engine.reduce.tally import SQUARE, WEIGHT
 from polareval.engine.reduce.view import View
@@ -78,7 +77,7 @@ class OrderedMetric(AnyMetric):
         squares = cells.amounts[SQUARE] * at(cells.group, cells.actual, cells.predicted) ** 2
         variance = np.bincount(cells.group, squares, tally.groups) * unbiased(tally.sizes)
         estimate = replace(Estimate.of(1 - ratio if self.against_chance else ratio), size=tally.sizes)
-        return Fit(estimate, lambda: [Influence(at, pooled.sides(view), discrete=True)], bounds, variance)
+        return Fit(estimate, lambda: [Influence(at, view.sides, discrete=True)], bounds, variance)
 
 
 def _kappa(kind: str, power: int, cost: str) -> AnyMetric:

@@ -74,12 +74,6 @@ def _by_pair(formulas: Sequence[pl.Expr], tally: Tally, cells: Array) -> list[Ar
     return evaluated(columns, formulas)
 
 
-def sides(view: View) -> list[pl.Expr]:
-    """The actual and the predicted class. A model that predicts nothing has only the labels' side read."""
-    predicted = view.model.predicted
-    return [view.table.actual, view.table.actual if predicted is None else predicted]
-
-
 @quiet
 def fit(pooling: Pooling, view: View, tally: Tally, wanted: Wanted, is_share: bool) -> Fit:
     """With `is_share`, the two terms are hits and the rows that they are out of."""
@@ -88,7 +82,7 @@ def fit(pooling: Pooling, view: View, tally: Tally, wanted: Wanted, is_share: bo
     estimate, slopes = replace(Estimate.of(value), size=tally.sizes), _Slopes(pooling, tally, sums)
 
     def influences() -> list[Influence]:
-        return [slopes.of_tags(view) if tally.confusion is None else Influence(slopes.at, sides(view), discrete=True)]
+        return [slopes.of_tags(view) if tally.confusion is None else Influence(slopes.at, view.sides, discrete=True)]
 
     def as_share(noise: Noise) -> Bounds:
         return noise.around(value, intervals.effective_size(*sums, *pooling.sums(tally, SQUARE)))

@@ -30,6 +30,7 @@ from polareval.engine.reduce.sweep import sweep_of, sweep_over
 from polareval.engine.reduce.view import GROUP, View, per_row
 from polareval.engine.stats import intervals
 from polareval.engine.stats.intervals import Array, Bounds, Estimate, Noise, quiet
+from polareval.engine.stats.significance import normal_tail
 from polareval.engine.stats.variance import Influence
 from polareval.inputs.table import Model
 
@@ -56,11 +57,9 @@ def _precision_bounds(value: Array, size: Array, noise: Noise) -> Bounds:
 def _gap_bounds(value: Array, size: Array, noise: Noise) -> Bounds:
     """The widest of many gaps is too wide, by about size^(-2/3) (Kim and Pollard 1990), and within
     Kolmogorov's bound it could be chance alone."""
-    from scipy.special import ndtr
-
     size = size / noise.inflation
     lower, upper = _precision_bounds(value, size * noise.inflation, noise)
-    chance = np.sqrt(-np.log(ndtr(-noise.z) / 2) / (2 * size))
+    chance = np.sqrt(-np.log(normal_tail(np.asarray(noise.z)) / 2) / (2 * size))
     bias = 0.35 * size ** (-2 / 3)
     return np.where(value < chance, 0, lower - bias), upper
 

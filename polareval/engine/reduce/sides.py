@@ -20,10 +20,15 @@ BLOCK = 1 << 18  # work of about this many rows stays in the processor's cache
 def in_parallel(work: Callable[[T], R], items: Iterable[T], size: int) -> list[R]:
     """NumPy and Polars release the interpreter lock, so threads share out work on `size` rows."""
     items = list(items)
-    if size < 5 * LONG or len(items) == 1:
+    if size < 10 * LONG or len(items) == 1:
         return list(map(work, items))
     with ThreadPoolExecutor(pl.thread_pool_size()) as pool:
         return list(pool.map(work, items))
+
+
+def spans(length: int) -> list[slice]:
+    """So many rows in blocks, of which there is at least one."""
+    return [slice(start, min(start + BLOCK, length)) for start in range(0, max(length, 1), BLOCK)]
 
 
 def blocks(starts: Array) -> list[tuple[int, int]]:

@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import pairwise, product
 from typing import Any
 
@@ -10,54 +10,74 @@ import numpy as np
 import polars as pl
 
 from polareval.engine.reduce import bare_sort
-from polareval.engine.reduce.sides import BLOCK, LONG, Side, as_integers, blocks, in_parallel
+from polareval.engine.reduce.sides import LONG, Side, as_integers, blocks, in_parallel, spans
 from polareval.engine.stats.intervals import Array
 
 
-@dataclass(frozen=True, eq=False)
-class Runs:
-    """Rows with each group's together. The columns are the score, then any weight, then any square."""
+def by_side(batches: list[Sequence[pl.Series]], groups: int) -> list[Side]:
+    """The positives and the negatives, which `sorted_sides` has yet to finish: in their groups, with their own weights.
 
-    columns: Sequence[Array]
-    groups: Array
-    begins: Array
-    lengths: Array
+    A batch holds each row's group, whether it is positive, its score, then any weight, then any square.
+    The list is emptied on the way, to free its memory.
+    """
+    size, kinds = sum(len(batch[0]) for batch in batches), [column[:0].to_numpy().dtype for column in batches[0][2:]]
 
-    @classmethod
-    def whole(cls, rows: pl.DataFrame) -> "Runs":
-        return cls([column.to_numpy() for column in rows], np.zeros(1, int), np.zeros(1, int), np.array([rows.height]))
+    def slots_of(batch: Sequence[pl.Series]) -> Array:
+        slots = (~batch[1]).to_numpy().astype(np.uint16 if groups < 2**15 else np.int64)
+        slots *= groups
+        return np.add(slots, batch[0].to_numpy(), out=slots, casting="unsafe")
 
-    @classmethod
-    def by_number(cls, rows: pl.DataFrame, groups: pl.Series) -> "Runs":
-        """From rows whose group numbers ascend."""
-        lengths, numbers = (column.to_numpy().astype(int) for column in groups.rle().struct.unnest())
-        return cls([column.to_numpy() for column in rows], numbers, lengths.cumsum() - lengths, lengths)
+    def count(batch: Sequence[pl.Series]) -> Array:
+        if groups == 1:
+            return np.array([hits := int(batch[1].sum()), len(batch[1]) - hits])
+        return np.bincount(slots_of(batch), minlength=2 * groups)
+
+    sizes = np.array(in_parallel(count, batches, size))
+    starts = np.append(0, np.cumsum(sizes.sum(axis=0) + 1))
+    targets, arrays = starts[:-1] + sizes.cumsum(axis=0) - sizes, _marked(starts, kinds, None)
+
+    def place(i: int) -> None:
+        batch, batches[i] = batches[i], ()
+        if groups == 1:
+            for side, target, length in zip((batch[1], ~batch[1]), targets[i], sizes[i], strict=True):
+                for array, column in zip(arrays, batch[2:], strict=True):
+                    array[target : target + length] = column.filter(side).to_numpy()
+            return
+        # NumPy orders 16-bit integers in linear time, twice as fast as Polars gathers groups.
+        order, places = (
+            slots_of(batch).argsort(kind="stable" if groups < 2**15 else None),
+            _ranges(targets[i], sizes[i]),
+        )
+        for array, column in zip(arrays, batch[2:], strict=True):
+            array[places] = column.to_numpy().take(order)
+
+    in_parallel(place, range(len(batches)), size)
+    both = _side(arrays, starts)
+    return [both.part(0, groups), both.part(groups, 2 * groups)]
 
 
-def laid_out(pieces: Iterable[Runs], lengths: Array, folder: str | None = None) -> Side:
-    """A side that `sorted_sides` has yet to finish: its rows are in their groups, with their own weights."""
-    starts = np.concatenate([[0], np.cumsum(lengths + 1)])
-    arrays: list[Array] = []
-    filled = starts[:-1].copy()
-    for piece in pieces:
-        if not arrays:
-            kinds = [piece.columns[0].dtype, float, float][: len(piece.columns)]
-            arrays = [_allocated(starts[-1], kind, folder) for kind in kinds]
-        targets = filled[piece.groups]
-        filled[piece.groups] += piece.lengths
-        moves: Iterable[tuple[Array | slice, Array | slice]]
-        if piece.lengths.sum() > 200 * len(targets) or len(targets) == 1:  # long runs are quicker copied one by one
-            runs = zip(targets.tolist(), piece.begins.tolist(), piece.lengths.tolist(), strict=True)
-            moves = ((slice(to, to + length), slice(begin, begin + length)) for to, begin, length in runs)
-        else:
-            sources = _ranges(piece.begins, piece.lengths)
-            moves = [(sources + np.repeat(targets - piece.begins, piece.lengths), sources)]
-        for target, source in moves:
-            for array, column in zip(arrays, piece.columns, strict=True):
-                array[target] = column[source]
-    scores, *sums = arrays
+def in_order(batches: Iterable[pl.DataFrame], lengths: Array, folder: str | None = None) -> Side:
+    """One unfinished side, from rows that come sorted: by their group `g`, and then their first column, the score."""
+    starts, arrays, done = np.append(0, np.cumsum(lengths + 1)), list[Array](), 0
+    for batch in batches:
+        columns = [column.to_numpy() for column in batch.drop("g")]
+        arrays = arrays or _marked(starts, [column.dtype for column in columns], folder)
+        places = np.arange(done, done := done + batch.height) + batch["g"].to_numpy()  # past the earlier end marks
+        for array, column in zip(arrays, columns, strict=True):
+            array[places] = column
+    return _side(arrays, starts)
+
+
+def _marked(starts: Array, kinds: Sequence[Any], folder: str | None) -> list[Array]:
+    """Room for the scores and any weights, with each group's end mark in place."""
+    arrays = [_allocated(starts[-1], kind, folder) for kind in [kinds[0], float, float][: len(kinds)]]
     for array in arrays:
-        array[starts[1:] - 1] = np.nan if array is scores else 0
+        array[starts[1:] - 1] = np.nan if array is arrays[0] else 0
+    return arrays
+
+
+def _side(arrays: Sequence[Array], starts: Array) -> Side:
+    scores, *sums = arrays
     return Side(scores, starts, sums[0] if sums else None, sums[-1] if sums else None)
 
 
@@ -119,7 +139,6 @@ def _rearrange(columns: Sequence[Array], places: Array | slice, order: Array) ->
 def _sort_by_bits(scores: Array, others: Sequence[Array]) -> None:
     """Find the order by sorting bare integers: each score's bits, the lowest giving way to the row's number."""
     keys, number = np.empty(len(scores), np.int64), (1 << len(scores).bit_length()) - 1
-    spans = [slice(start, start + BLOCK // 4) for start in range(0, len(scores), BLOCK // 4)]
 
     def encode(span: slice) -> None:
         bits = as_integers(scores[span])
@@ -127,9 +146,11 @@ def _sort_by_bits(scores: Array, others: Sequence[Array]) -> None:
 
     def reorder(column: Array) -> None:
         given = column.copy()
-        in_parallel(lambda span: given.take(keys[span] & number, out=column[span], mode="clip"), spans, len(keys))
+        in_parallel(
+            lambda span: given.take(keys[span] & number, out=column[span], mode="clip"), spans(len(keys)), len(keys)
+        )
 
-    in_parallel(encode, spans, len(keys))
+    in_parallel(encode, spans(len(keys)), len(keys))
     bare_sort.sort(keys)
     for column in (scores, *others):
         reorder(column)

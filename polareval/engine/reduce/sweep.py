@@ -9,16 +9,14 @@ import numpy as np
 import polars as pl
 
 from polareval.engine.reduce import grid
-from polareval.engine.reduce.sides import Side, blocks, in_parallel
-from polareval.engine.reduce.sorting import Runs, laid_out, sorted_sides
-from polareval.engine.reduce.view import GROUP, View
+from polareval.engine.reduce.sides import Side, blocks
+from polareval.engine.reduce.sorting import by_side, in_order, sorted_sides
+from polareval.engine.reduce.view import GROUP, NARROW_GROUP, View
 from polareval.engine.stats.intervals import Array, quiet
 from polareval.inputs.rows import merge
-from polareval.inputs.survey import chosen
 
 # Columns of a score and of whether the row is positive for it. Several are pooled, as in a micro average.
 Pairs: TypeAlias = Sequence[tuple[pl.Expr, pl.Expr]]
-_VALUES = ("score", "weight", "square")
 _FEW_SCORES = 1200  # scores rounded to three decimals pass
 
 
@@ -61,11 +59,11 @@ def sweep_over(view: View, pairs: Pairs) -> Sweep:
     if view.table.approximate:
         sides, error = _from_grid(view, pairs)
     elif folder:
-        sides = [_through_disk(view, view.with_numbers(_columns(view, pairs)), hit, folder) for hit in (True, False)]
+        sides = [_through_disk(view, pairs, side, folder) for side in (True, False)]
     elif len(pairs) == 1 and _mostly_ties(view, pairs[0][0]):
         sides = _from_cells(view, view.totals(_either_side(view, pairs[0][1]), {"min_score": pairs[0][0]}))
     else:
-        sides, ordered = _from_rows(view, _columns(view, pairs)), False
+        sides, ordered = _from_rows(view, pairs), False
     sides = sorted_sides(sides, weighted, ordered=ordered, folder=folder)
     return Sweep(sides[0], sides[1], weighted, error)
 
@@ -79,55 +77,32 @@ def _mostly_ties(view: View, score: pl.Expr) -> bool:
     return sample.to_series().n_unique() <= _FEW_SCORES
 
 
-def _columns(view: View, pairs: Pairs) -> pl.LazyFrame:
-    """The rows that count, as their keys, `hit`, `score`, and any `weight` and `square`."""
-    frame, weight = chosen(view.table.rows.lazy, view.model.keep, view.keys), view.factor()
-    if view.scale is not None:
-        frame = view.with_numbers(frame)
-    keys = [f"__{name}" for name in view.keys]
-    amounts = {} if weight is None else {"weight": weight.cast(pl.Float64)}
-    if weight is not None and view.weight is not None and view.count is not None:
-        amounts["square"] = weight * view.weight
-    plans = [frame.select(*keys, hit=hit, score=score, **amounts) for score, hit in pairs]
-    plan = pl.concat(plans, how="vertical_relaxed") if plans[1:] else plans[0]
-    return plan.filter(pl.col("weight") > 0) if amounts else plan
+def _amounts(view: View) -> dict[str, pl.Expr]:
+    """Each row's weight, if any, and its square where that does not follow from it."""
+    weight = view.factor()
+    if weight is None:
+        return {}
+    squares = {} if view.weight is None or view.count is None else {"square": weight * view.weight}
+    return {"weight": weight.cast(pl.Float64), **squares}
 
 
-def _from_rows(view: View, plan: pl.LazyFrame) -> list[Side]:
-    rows, groups = view.table.rows, view.group_count
-
-    def split(batch: pl.DataFrame) -> list[Runs]:
-        hit, values = batch["hit"], pl.DataFrame([batch[name] for name in _VALUES if name in batch.columns])
-        if not view.keys:
-            return [Runs.whole(values.filter(side)) for side in (hit, ~hit)]
-        group = view.with_numbers(batch.lazy()).select(GROUP).collect(engine="in-memory").to_series()
-        if group.is_sorted():
-            return [Runs.by_number(values.filter(side), group.filter(side)) for side in (hit, ~hit)]
-        # NumPy orders 16-bit integers in one pass, twice as fast as Polars gathers groups.
-        slots = group.to_numpy().astype(np.uint16 if groups < 2**15 else np.int64) * 2 + hit.to_numpy()
-        order = slots.argsort(kind="stable" if groups < 2**15 else "quicksort")
-        sizes = np.bincount(slots, minlength=2 * groups)
-        columns, begins = [column.to_numpy().take(order) for column in values], sizes.cumsum() - sizes
-        filled = [np.flatnonzero(sizes[side::2]) for side in (0, 1)]
-        return [Runs(columns, filled[s], begins[s::2][filled[s]], sizes[s::2][filled[s]]) for s in (1, 0)]
-
-    batches = rows.batches(plan)  # in slices, which keep the copies small
-    pieces = in_parallel(split, batches, view.model.rows) if rows.held and view.keys else list(map(split, batches))
-    sides = []
-    for _ in range(2):
-        runs = [piece.pop(0) for piece in pieces]
-        lengths = sum(np.bincount(part.groups, part.lengths, groups) for part in runs)
-        sides.append(laid_out(runs, np.asarray(lengths, int)))
-    return sides
+def _from_rows(view: View, pairs: Pairs) -> list[Side]:
+    amounts = list(_amounts(view).values())
+    batches = [batch for score, hit in pairs for batch in view.batches([NARROW_GROUP, hit, score, *amounts])]
+    for i, batch in enumerate(batches):
+        if amounts and batch[3].min() == 0:
+            batches[i] = [column.filter(batch[3] > 0) for column in batch]
+    return by_side(batches, view.group_count)
 
 
-def _through_disk(view: View, plan: pl.LazyFrame, hit: bool, folder: str) -> Side:
+def _through_disk(view: View, pairs: Pairs, side: bool, folder: str) -> Side:
     """Let Polars sort, spilling as it must, and keep the result in files that the system pages in."""
-    rows, values = view.table.rows, [name for name in _VALUES if name in plan.collect_schema()]
-    plan = plan.filter(pl.col("hit") == hit).select(*values, g=GROUP)
+    rows, amounts = view.rows, _amounts(view)
+    counted = [view.model.keep, *([amounts["weight"] > 0] if amounts else [])]
+    plans = (rows.lazy.filter(*counted, hit == side).select(score=score, **amounts, g=GROUP) for score, hit in pairs)
+    plan = pl.concat(plans, how="vertical_relaxed")
     lengths = view.dense(rows.collect(plan.group_by("g").len()), "len").astype(int)
-    batches = rows.batches(plan.sort(["g", "score"] if view.keys else "score"))
-    return laid_out((Runs.by_number(batch.drop("g"), batch["g"]) for batch in batches), lengths, folder)
+    return in_order(rows.batches(plan.sort(["g", "score"] if view.keys else "score")), lengths, folder)
 
 
 @quiet
@@ -148,7 +123,7 @@ def _from_cells(view: View, cells: pl.DataFrame) -> list[Side]:
         amounts = [prefix + name for name in (["rows"] if view.weight is None else ["weight", "square"])]
         filled = cells.filter(pl.col(amounts[0]) > 0).select("g", "min_score", *amounts)
         lengths = np.bincount(filled["g"].to_numpy(), minlength=view.group_count)
-        sides.append(laid_out([Runs.by_number(filled.drop("g"), filled["g"])], lengths))
+        sides.append(in_order([filled], lengths))
     return sides
 
 

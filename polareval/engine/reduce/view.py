@@ -1,23 +1,29 @@
 """One model's rows in groups: the place where rows are added up."""
 
 import operator
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
+from operator import methodcaller
 from typing import TypeVar
 
 import numpy as np
 import polars as pl
 
+from polareval.engine.reduce.groups import group_numbers
+from polareval.engine.reduce.sides import in_parallel, spans
 from polareval.engine.reduce.tally import Confusion, Tally
 from polareval.engine.stats.intervals import Array
 from polareval.inputs.cache import Cache
-from polareval.inputs.rows import Query
+from polareval.inputs.rows import Rows
 from polareval.inputs.survey import totals
 from polareval.inputs.table import Model, Table
 
-GROUP = pl.col("__g")
+NARROW_GROUP = pl.col("__g")  # in as few bits as it needs, which arithmetic could overflow
+GROUP = NARROW_GROUP.cast(pl.Int64)
 T = TypeVar("T")
+_DENSE_CELLS = 1 << 18
+_EVERYTHING = pl.lit(True)
 
 
 def per_row(function: Callable[..., Array], *columns: pl.Expr) -> pl.Expr:
@@ -27,6 +33,10 @@ def per_row(function: Callable[..., Array], *columns: pl.Expr) -> pl.Expr:
         return pl.Series(function(*(column.to_numpy() for column in batch)), dtype=pl.Float64)
 
     return pl.map_batches(columns, run, return_dtype=pl.Float64, is_elementwise=True)
+
+
+def _with_column(frame: pl.DataFrame, column: pl.Series) -> pl.DataFrame:
+    return (frame.drop(column.name) if column.name in frame else frame).hstack([column])
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,12 +81,8 @@ class View:
 
     def split_by(self, function: Callable[..., Array], *columns: pl.Expr) -> "View":
         """With one more key, a function of each row's group number and of these columns."""
-        keys, number = {f"__{name}": key for name, key in self.keys.items()}, self.with_numbers
-        key = per_row(function, GROUP.fill_null(0), *columns).cast(pl.Int32, strict=False)
-        rows = self.table.rows.then(
-            lambda frame: number(frame.with_columns(**keys)).with_columns(__split=key).drop("__g", *keys)
-        )
-        return replace(self, table=replace(self.table, rows=rows), by=[*self.by, pl.col("__split")], name=None)
+        rows, (key,) = self.rows.derive([per_row(function, GROUP, *columns).cast(pl.Int32, strict=False)])
+        return replace(self, table=replace(self.table, rows=rows), by=[*self.by, key], name=None)
 
     def sum(self, amount: pl.Expr | None = None, power: int = 1) -> pl.Expr:
         """The sum of an amount, or of 1, each row counting by its weight to this power."""
@@ -104,11 +110,23 @@ class View:
         columns: Mapping[str, pl.Expr] | None = None,
     ) -> pl.DataFrame:
         """Sums by group number `g` and further keys, in order. `columns` are added first, and may use `GROUP`."""
-        by, added = by or {}, columns or {}
-        number = self.with_numbers if added or self.scale is not None else None
-        then = (lambda frame: number(frame).with_columns(**added)) if number else None
-        found = self.numbered(totals(self.table.rows, self.model.keep, {**self.keys, **by}, sums, then))
-        return found.sort("g", *by) if found.height > 1 else found
+        keys = ({"g": NARROW_GROUP} if self.keys else {}) | dict(by or {})
+        then = methodcaller("with_columns", **columns) if columns else None
+        found = totals(self.rows, self.model.keep, keys, sums, then)
+        found = found.sort(list(keys)) if found.height > 1 else found
+        group = found.drop_in_place("g").cast(pl.Int64) if self.keys else pl.Series("g", np.zeros(found.height, int))
+        return found.insert_column(0, group)
+
+    def batches(self, columns: Sequence[pl.Expr]) -> Iterator[Sequence[pl.Series]]:
+        """Some columns of the model's rows, which must be on this machine, in one slice or more."""
+        if not self.rows.held:
+            plan = self.rows.lazy.with_columns(column.alias(f"__value{i}") for i, column in enumerate(columns))
+            plan = plan.filter(self.model.keep).select(f"__value{i}" for i in range(len(columns)))
+            yield from map(pl.DataFrame.get_columns, self.rows.batches(plan))
+            return
+        whole = self.rows.values(columns, self.model.keep)
+        for span in spans(len(whole[0])):
+            yield [column.slice(span.start, span.stop - span.start) for column in whole]
 
     def dense(self, found: pl.DataFrame, column: str) -> Array:
         """A column of `totals`, added up for each group."""
@@ -122,19 +140,45 @@ class View:
         return frame.join(numbers, on=list(self.keys), nulls_equal=True, maintain_order="left").drop(self.keys)
 
     @cached_property
-    def with_numbers(self) -> Query:
-        """The step that gives rows their `GROUP`. It holds no table, so it can travel to Spark's executors."""
+    def rows(self) -> Rows:
+        """All rows, with their `GROUP`. Those outside the model's groups get any number."""
+        rows = self.table.rows
+        if rows.frame is not None:
+            numbers = self._held_groups[1] if self.keys else np.zeros(rows.frame.height, np.uint8)
+            return replace(rows, frame=_with_column(rows.frame, pl.Series("__g", numbers)))
         if not self.keys:
-            return lambda frame: frame.with_columns(__g=pl.lit(0, pl.Int64))
-        first, *others = self.groups
-        if not others and first.dtype.is_integer() and first.count() == len(first) > 0 and first[-1] < 2**63:
-            lowest = first[0]
-            if first[-1] - lowest == len(first) - 1:  # folds and levels run without gaps, and need no join
-                return lambda frame: frame.with_columns(__g=pl.col("__key0").cast(pl.Int64) - lowest)
-        numbers = self.groups.select(pl.all().name.prefix("__"), __g=pl.int_range(pl.len()))
-        return lambda frame: frame.join(
-            numbers.lazy(), on=numbers.columns[:-1], nulls_equal=True, maintain_order="left"
-        )
+            return rows.then(methodcaller("with_columns", __g=pl.lit(0, pl.UInt8)))
+        keys, (first, *others) = {f"__{name}": key for name, key in self.keys.items()}, self.groups
+        whole = not others and first.dtype.is_integer() and first.count() == len(first) > 0 and first[-1] < 2**63
+        if whole and first[-1] - first[0] == len(first) - 1:  # folds and levels run without gaps, and need no join
+            number = (self.by[0].cast(pl.Int64) - first[0]).clip(0, len(first) - 1).fill_null(0)
+            return rows.then(methodcaller("with_columns", __g=number))
+        known = self.groups.select(pl.all().name.prefix("__"), __number=pl.int_range(pl.len())).lazy()
+
+        def step(frame: pl.LazyFrame) -> pl.LazyFrame:
+            frame = frame.with_columns(**keys).join(known, list(keys), "left", nulls_equal=True, maintain_order="left")
+            return frame.with_columns(__g=pl.col("__number").fill_null(0)).drop("__number")
+
+        return rows.then(step)
+
+    @cached_property
+    def _held_groups(self) -> tuple[pl.DataFrame, Array]:
+        if self.unscaled is not None:
+            return self.unscaled._held_groups
+        rows = self.table.rows
+
+        def of_all_rows() -> tuple[pl.DataFrame, Array]:
+            keys = zip(self.keys, rows.values(self.by, _EVERYTHING), strict=True)
+            return group_numbers([key.alias(name) for name, key in keys])
+
+        groups, numbers = of_all_rows() if self.name is None else rows.cache.get(("groups", self.name), of_all_rows)
+        if self.model.keep.meta.is_literal():
+            return groups, numbers
+        (kept,), occurs = rows.values([self.model.keep], _EVERYTHING), np.zeros(groups.height, bool)
+        occurs[pl.Series(numbers).filter(kept).to_numpy()] = True
+        if occurs.all():
+            return groups, numbers
+        return groups.filter(pl.Series(occurs)), (occurs.cumsum() - 1).clip(0).astype(numbers.dtype).take(numbers)
 
     @property
     def groups(self) -> pl.DataFrame:
@@ -143,7 +187,9 @@ class View:
 
     @property
     def group_count(self) -> int:
-        return self.groups.height if self.keys else 1
+        if not self.keys:
+            return 1
+        return (self._held_groups[0] if self.table.rows.held else self.groups).height
 
     @property
     def tally(self) -> Tally:
@@ -153,17 +199,50 @@ class View:
     def _counted(self) -> tuple[pl.DataFrame, Tally]:
         if self.unscaled is not None:
             return self.unscaled._counted
-        if self.table.multilabel:
-            return self.remembered("tally", self._count_tags)
+        return self.remembered("tally", self._count)
+
+    def _count(self) -> tuple[pl.DataFrame, Tally]:
+        table, classes = self.table, len(self.table.classes)
+        if table.multilabel:
+            return self._count_tags()
+        if table.rows.held and self.group_count * classes * (classes + 1) <= _DENSE_CELLS:
+            return self._count_held()
         # Four sums take a tenth of the time of two more keys.
-        simple = self.table.binary and self.factor() is None and not self.model.unanswered
-        return self.remembered("tally", self._count_two_classes if simple else self._count_cells)
+        simple = table.binary and self.factor() is None and not self.model.unanswered
+        return self._count_two_classes() if simple else self._count_cells()
+
+    @property
+    def sides(self) -> list[pl.Expr]:
+        """The actual and the predicted class. Of a model that predicts nothing, only the labels' side is read."""
+        predicted = self.model.predicted
+        return [self.table.actual, self.table.actual if predicted is None else predicted]
+
+    def _count_held(self) -> tuple[pl.DataFrame, Tally]:
+        """Where every possible cell fits in a small array, NumPy counts several times quicker than a group-by."""
+        classes, factors = len(self.table.classes), [self.factor(power) for power in range(len(self.sizes()))]
+        size = self.group_count * classes * (classes + 1)
+
+        def count(batch: Sequence[pl.Series]) -> list[Array]:
+            group, actual, predicted, *given = (column.to_numpy() for column in batch)
+            places = (group.astype(np.int32) * classes + actual) * (classes + 1) + predicted
+            amounts = [None] * (len(factors) - len(given)) + given
+            return [np.bincount(places, amount, size) for amount in amounts]
+
+        columns = [NARROW_GROUP, *self.sides, *(factor.cast(pl.Float64) for factor in factors if factor is not None)]
+        amounts = np.sum(in_parallel(count, self.batches(columns), self.model.rows), axis=0, dtype=float)
+        (filled,) = amounts[0].nonzero()
+        group, cell = np.divmod(filled, classes * (classes + 1))
+        confusion = Confusion(
+            group, *np.divmod(cell, classes + 1), np.broadcast_to(amounts[:, filled], (3, len(filled)))
+        )
+        groups = self._held_groups[0] if self.keys else pl.DataFrame()
+        return groups, Tally.of(confusion, self.group_count, classes, self.weight is not None)
 
     def _count_cells(self) -> tuple[pl.DataFrame, Tally]:
-        table, keys, predicted = self.table, list(self.keys), self.model.predicted
-        # Of a model that predicts nothing, only the labels' side is read.
-        by = {**self.keys, "actual": table.actual, "predicted": table.actual if predicted is None else predicted}
-        found = totals(table.rows, self.model.keep, by, self.sizes()).sort(list(by), nulls_last=True)
+        table, keys = self.table, list(self.keys)
+        by = self.keys | dict(zip(("actual", "predicted"), self.sides, strict=True))
+        found = totals(table.rows, self.model.keep, by, self.sizes(), counting=self.factor() is None)
+        found = found.sort(list(by), nulls_last=True)
         group = found.select(pl.struct(keys).rle_id() if keys else pl.zeros(pl.len())).to_series()
         groups = found.select(keys).filter(group.is_first_distinct()) if keys else pl.DataFrame()
         amounts = np.array([found[name].to_numpy() for name in self.sizes()], float)
@@ -172,8 +251,7 @@ class View:
         return groups, Tally.of(confusion, groups.height if keys else 1, len(table.classes), self.weight is not None)
 
     def _count_two_classes(self) -> tuple[pl.DataFrame, Tally]:
-        actual, predicted = self.table.actual, self.model.predicted
-        groups, cells = self._two_by_two([(actual, actual if predicted is None else predicted)])
+        groups, cells = self._two_by_two([self.sides])
         tp, fp, fn, tn = cells[0, ..., 0]
         place = np.arange(4 * len(tp))
         amounts = np.broadcast_to(np.column_stack([tn, fp, fn, tp]).ravel(), (3, len(place)))
@@ -186,14 +264,20 @@ class View:
         groups, cells = self._two_by_two(sides)
         return groups, Tally.dense(cells, self.weight is not None)
 
-    def _two_by_two(self, sides: Sequence[tuple[pl.Expr, pl.Expr]]) -> tuple[pl.DataFrame, Array]:
+    def _two_by_two(self, sides: Sequence[Sequence[pl.Expr]]) -> tuple[pl.DataFrame, Array]:
         """The groups, and for each pair of actual and predicted flags the cells, by power, kind, group and pair."""
         sums: dict[str, pl.Expr] = {}
         for i, (actual, predicted) in enumerate(sides):
             cells = [actual & predicted, ~actual & predicted, actual & ~predicted, ~actual & ~predicted]
             for kind, cell in enumerate(cells):
                 sums |= self.sizes(cell, f"{i} {kind} ")
-        found = totals(self.table.rows, self.model.keep, self.keys, {n: s.cast(pl.Float64) for n, s in sums.items()})
+        found = totals(
+            self.table.rows,
+            self.model.keep,
+            self.keys,
+            {n: s.cast(pl.Float64) for n, s in sums.items()},
+            counting=self.factor() is None,
+        )
         found = found.sort(list(self.keys), nulls_last=True) if self.keys else found
         amounts = np.array([found[name].to_numpy() for name in sums])
         amounts = amounts.reshape(len(sides), 4, len(self.sizes()), found.height)

@@ -31,6 +31,8 @@ def student_quantile(confidence: float, freedom: Array | float) -> Array:
 
 def as_student(z: Array | float, freedom: Array) -> Array:
     """The quantile of Student's t that leaves the tail which the normal leaves beyond z."""
+    if np.all(freedom > 1000):  # Fisher's series is then right to eight digits, and spares the wait for SciPy to load
+        return np.asarray(z + (z**3 + z) / (4 * freedom) + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * freedom**2))
     from scipy.special import ndtr, stdtrit
 
     return np.asarray(-stdtrit(freedom, ndtr(-z)))

@@ -19,7 +19,7 @@ def evaluated(columns: dict[str, Array], formulas: Sequence[pl.Expr]) -> list[Ar
     shape = next(iter(columns.values())).shape
     frame = pl.DataFrame([pl.Series(name, values.ravel()) for name, values in columns.items()])
     named = [formula.alias(str(i)) for i, formula in enumerate(formulas)]
-    found = frame.lazy().with_columns(named).collect(engine="in-memory", optimizations=pl.QueryOptFlags.none())
+    found = frame.lazy().with_columns_seq(named).collect(engine="in-memory", optimizations=pl.QueryOptFlags.none())
     return [column.to_numpy().reshape(shape) for column in found.get_columns()[frame.width :]]
 
 
