@@ -12,10 +12,10 @@ import polars as pl
 
 from polareval.errors import PolarevalError
 from polareval.inputs import coding, packed
-from polareval.inputs.fields import Field, field_of, refuse_gaps, surveyed, values_of
+from polareval.inputs.fields import Field, Survey, field_of, refuse_gaps, surveyed, values_of
 from polareval.inputs.labels import Classes
 from polareval.inputs.roles import Column, Output, Roles, as_list, columns_of, name_of
-from polareval.inputs.rows import Origin, Rows
+from polareval.inputs.rows import EVERYTHING, Origin, Rows
 from polareval.inputs.sources import FileOptions, Kind, Source
 from polareval.inputs.survey import distinct, totals
 from polareval.inputs.table import Model, Table
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 # Exports round their probabilities, so a row's sum may miss 1 by this much.
 _SUM_TOLERANCE = 0.06
-_EVERYTHING = pl.lit(True)
+_ROWS = pl.len().cast(pl.Int64)
 
 
 def check(data: object, roles: Roles, options: FileOptions) -> Table:
@@ -89,7 +89,7 @@ class _Check:
         outputs = roles.outputs.items()
         self.numbers = {name: [self._field(column, "score") for column in out.numbers] for name, out in outputs}
         self.guesses = {name: self._fields(out.prediction, "prediction") for name, out in outputs}
-        self.present, self.size = _EVERYTHING, pl.len().cast(pl.Int64)
+        self.present, self.size = EVERYTHING, _ROWS
         if self.count:
             self.present = self.count.values.ne_missing(0)
             self.size = self.count.values.fill_nan(None).cast(pl.Float64).sum()
@@ -173,11 +173,11 @@ class _Check:
             inner = dtype.inner
             if not (inner.is_nested() or inner.is_float()):
                 tags = pl.List(inner if inner.is_integer() else pl.String)
-                return Field(name_of(column), role, values.cast(tags), tags, values.is_null())
+                return Field(name_of(column), role, values.cast(tags), tags)
         return field_of(name_of(column), role, values, dtype)
 
-    def _coding(self, survey: pl.DataFrame) -> coding.Coding:
-        def found(field: Field) -> pl.DataFrame:
+    def _coding(self, survey: Survey) -> coding.Coding:
+        def found(field: Field) -> dict[Any, int]:
             if self.listed:
                 return distinct(self.rows, field.values, self.present, field.name, field.role, lists=True)
             return values_of(self.rows, field, survey, self.present)
@@ -260,7 +260,7 @@ class _Check:
                 "probability of the positive class. Pass it as score= (--score)."
             )
 
-    def _models(self, template: Model, place: int, survey: pl.DataFrame) -> Iterator[Model]:
+    def _models(self, template: Model, place: int, survey: Survey) -> Iterator[Model]:
         """The template's one model in wide data, or each that its column names in long data."""
         weight, naming, numbers = self.weight, self.naming, self.numbers[template.name]
         holed = [field for field in (*self.shared, *numbers, *self.guesses[template.name]) if field.gaps]
@@ -268,9 +268,9 @@ class _Check:
         kept = survey
         if holed:
             sums = {"n": self.size} | ({f"max_{weight.place}": weight.values.max()} if weight else {})
-            kept = totals(self.rows, complete, {"model": naming.values} if naming else {}, sums)
-        remaining = {row.get("model"): row for row in kept.iter_rows(named=True)}
-        for found in survey.iter_rows(named=True):
+            kept = totals(self.rows, complete, {"model": naming.values} if naming else {}, sums).to_dicts()
+        remaining = {row.get("model"): row for row in kept}
+        for found in survey:
             key = found.get("model")
             if naming and key is None:
                 continue

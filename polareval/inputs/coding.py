@@ -11,9 +11,8 @@ from polareval.inputs.fields import Field
 from polareval.inputs.labels import Classes, declared_classes, find_classes, spelling, yes_or_no
 from polareval.inputs.packed import refuse_joined
 from polareval.inputs.roles import Roles
-from polareval.inputs.survey import as_counts
 
-Found: TypeAlias = Callable[[Field], pl.DataFrame]  # a field's distinct values, with their numbers of rows
+Found: TypeAlias = Callable[[Field], dict[Any, int]]  # a field's distinct values, with their numbers of rows
 MOST_TAGS = 5_000
 
 
@@ -29,10 +28,10 @@ class Coding:
 
 def one_class_a_row(roles: Roles, label: Field, guesses: Mapping[str, Field], found: Found) -> Coding:
     values = {field: found(field) for field in (label, *guesses.values())}
-    labels = as_counts(values[label])
+    labels = values[label]
     if roles.tag_separator is None and not set(map(spelling, labels)) <= set(map(spelling, roles.classes or ())):
         refuse_joined(label.name, labels)
-    predictions = {field.name: as_counts(values[field]) for field in guesses.values()}
+    predictions = {field.name: values[field] for field in guesses.values()}
     listed = [output.probabilities for output in roles.outputs.values() if output.probabilities]
     options: dict[str, Any] = {"positive": roles.positive, "scored": roles.score is not None}
     if roles.classes is not None:
@@ -43,15 +42,15 @@ def one_class_a_row(roles: Roles, label: Field, guesses: Mapping[str, Field], fo
 
     def encoded(field: Field) -> pl.Expr:
         _note_missing_words(field, values[field], classes)
-        return classes.encode(field.values, values[field]["value"].drop_nulls())
+        return classes.encode(field.values, list(values[field]), field.dtype)
 
     predicted, unanswered = {}, set()
     for name, field in guesses.items():
-        given = values[field]["value"]
+        given = list(values[field])
         if roles.classes is not None and (field.gaps or any(classes.code(value) is None for value in given)):
             field.gaps = 0
             unanswered.add(name)
-            predicted[name] = [classes.numbers(field.values, given.drop_nulls()).fill_null(len(classes.names))]
+            predicted[name] = [classes.numbers(field.values, given, field.dtype).fill_null(len(classes.names))]
         else:
             predicted[name] = [encoded(field)]
     return Coding(classes, [encoded(label)], predicted, frozenset(unanswered))
@@ -69,9 +68,9 @@ def tags_in_columns(
         columns = []
         for field in fields:
             values = found(field)
-            pair = yes_or_no(field.name, as_counts(values))
+            pair = yes_or_no(field.name, values)
             _note_missing_words(field, values, pair)
-            columns.append(pair.encode(field.values, values["value"].drop_nulls()))
+            columns.append(pair.encode(field.values, list(values), field.dtype))
         return columns
 
     predicted = {}
@@ -88,8 +87,8 @@ def tags_in_columns(
 def tags_in_lists(roles: Roles, label: Field, guesses: Mapping[str, Field], found: Found) -> Coding:
     """A list of tags in each cell. With `classes`, any other predicted tag is passed over."""
     values = {field: found(field) for field in (label, *guesses.values())}
-    labels = as_counts(values[label])
-    predictions = {field.name: as_counts(values[field]) for field in guesses.values()}
+    labels = values[label]
+    predictions = {field.name: values[field] for field in guesses.values()}
     listed = [output.probabilities for output in roles.outputs.values() if output.probabilities]
     tags = roles.classes
     if tags is None:
@@ -103,9 +102,8 @@ def tags_in_lists(roles: Roles, label: Field, guesses: Mapping[str, Field], foun
         _in_order_of_tags(classes, columns, "probabilities")
 
     def flags(field: Field) -> list[pl.Expr]:
-        given = values[field]["value"].drop_nulls()
         spellings: list[list[Any]] = [[] for _ in classes.names]
-        for value in given:
+        for value in values[field]:
             if (code := classes.code(value)) is not None:
                 spellings[code].append(value)
         nothing = field.values.is_null()
@@ -122,10 +120,8 @@ def _in_order_of_tags(classes: Classes, columns: Mapping[Any, Any], role: str) -
     return [places[code] for code in range(len(classes.names))]
 
 
-def _note_missing_words(field: Field, values: pl.DataFrame, classes: Classes) -> None:
+def _note_missing_words(field: Field, values: Mapping[Any, int], classes: Classes) -> None:
     """Count blanks and words such as NA among the gaps of a text column."""
     if field.dtype in (pl.String, pl.Enum):
-        words = {word: n for word, n in as_counts(values).items() if word is not None and classes.code(word) is None}
-        if words:
-            field.missing |= field.values.is_in(list(words))
-            field.gaps += sum(words.values())
+        field.missing_words = [word for word in values if classes.code(word) is None]
+        field.gaps += sum(values[word] for word in field.missing_words)

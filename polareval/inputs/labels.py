@@ -48,19 +48,19 @@ class Classes:
     def code(self, value: object) -> int | None:
         return self.codes.get(spelling(value))
 
-    def numbers(self, column: pl.Expr, values: pl.Series) -> pl.Expr:
+    def numbers(self, column: pl.Expr, values: Sequence[Any], dtype: pl.DataType) -> pl.Expr:
         """A column with these distinct values as class numbers, and null for what is no class."""
         codes = pl.Series([self.code(value) for value in values], dtype=pl.UInt16)
-        return column.replace_strict(values, codes, default=None, return_dtype=pl.UInt16)
+        return column.replace_strict(pl.Series(values, dtype=dtype), codes, default=None, return_dtype=pl.UInt16)
 
-    def encode(self, column: pl.Expr, values: pl.Series) -> pl.Expr:
+    def encode(self, column: pl.Expr, values: Sequence[Any], dtype: pl.DataType) -> pl.Expr:
         """As `numbers`, but in a binary problem true for the positive class."""
         if not self.binary:
-            return self.numbers(column, values)
-        hits = [index for index, value in enumerate(values) if self.code(value) == 1]
-        if len(hits) == 1 and not values.dtype.is_float():
-            return column.eq(values[hits[0]])
-        return column.is_in(values.gather(hits).implode())
+            return self.numbers(column, values, dtype)
+        hits = [value for value in values if self.code(value) == 1]
+        if len(hits) == 1 and not dtype.is_float():
+            return column if hits[0] is True else column.eq(hits[0])
+        return column.is_in(pl.Series(hits, dtype=dtype).implode())
 
 
 def find_classes(

@@ -14,11 +14,13 @@ from polareval.inputs.cache import Cache
 from polareval.inputs.roles import Column
 from polareval.inputs.sources import FileOptions, Kind, Source, open_source
 
+EVERYTHING = pl.lit(True)  # the condition that every row meets
 Query: TypeAlias = Callable[[pl.LazyFrame], pl.LazyFrame]
 
 # Streamed sums of floats differ in their last digit from run to run. Up to this many rows we sum in a
 # fixed order instead, which takes about four times as long.
 _FEW_ROWS = 500_000
+_TINY_CELLS = 50_000  # under this, improving a query takes longer than running it
 _BATCH_ROWS = 1 << 19
 # Polars takes some names for patterns, and our own columns start with two underscores.
 _RESERVED = ("*", "^", "__")
@@ -157,7 +159,7 @@ class Rows:
         step = methodcaller("with_columns", **{alias: column})
         return replace(self, steps=(*self.steps, step), frame=frame), pl.col(alias)
 
-    def values(self, columns: Sequence[pl.Expr], where: pl.Expr) -> list[pl.Series]:
+    def values(self, columns: Sequence[pl.Expr], where: pl.Expr = EVERYTHING) -> list[pl.Series]:
         """Some columns of the held rows that meet a condition. Those that are at hand need no query."""
         assert self.frame is not None
         frame, filtered = self.frame, not where.meta.is_literal()
@@ -186,6 +188,8 @@ class Rows:
 
     def collect(self, plan: pl.LazyFrame, *, stream: bool = False) -> pl.DataFrame:
         with explained():
+            if self.frame is not None and self.frame.height * self.frame.width < _TINY_CELLS:
+                return plan.collect(engine="in-memory", optimizations=pl.QueryOptFlags.none())
             return plan.collect(engine="streaming" if stream or not self.held else "in-memory")
 
     def batches(self, plan: pl.LazyFrame, size: int = 0) -> Iterator[pl.DataFrame]:

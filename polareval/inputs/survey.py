@@ -49,7 +49,9 @@ def chosen(frame: pl.LazyFrame, where: pl.Expr, keys: Mapping[str, pl.Expr]) -> 
     return frame if where.meta.is_literal() else frame.filter(where)
 
 
-def distinct(rows: Rows, column: pl.Expr, where: pl.Expr, name: str, role: str, *, lists: bool = False) -> pl.DataFrame:
+def distinct(
+    rows: Rows, column: pl.Expr, where: pl.Expr, name: str, role: str, *, lists: bool = False
+) -> dict[Any, int]:
     """A label or prediction column's values with their numbers of rows, unless there are too many.
 
     With `lists`, the values inside its lists.
@@ -63,8 +65,4 @@ def distinct(rows: Rows, column: pl.Expr, where: pl.Expr, name: str, role: str, 
     values = totals(rows, where, {"value": column}, {"n": pl.len().cast(pl.Int64)}, unpack, counting=True)
     if values.height > MOST_CLASSES:
         raise too_many(name, role, values.height)
-    return values
-
-
-def as_counts(values: pl.DataFrame) -> dict[Any, int]:
-    return dict(zip(values["value"], values["n"], strict=True))
+    return {value: number for value, number in values.iter_rows() if value is not None}

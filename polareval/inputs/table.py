@@ -12,7 +12,7 @@ from polareval.errors import PolarevalError, listing, unknown
 from polareval.inputs.cache import Cache
 from polareval.inputs.labels import fold, spelling
 from polareval.inputs.roles import Roles, Threshold
-from polareval.inputs.rows import Rows
+from polareval.inputs.rows import EVERYTHING, Rows
 from polareval.inputs.sources import Kind
 from polareval.inputs.survey import totals
 
@@ -34,7 +34,7 @@ class Model:
     threshold: float | None = None
     chosen: bool = False  # whether its decisions are the user's own: predicted classes, or a threshold
     not_probabilities: str | None = None  # why the scores cannot be read as probabilities
-    keep: pl.Expr = field(default_factory=lambda: pl.lit(True))  # which rows are this model's, complete and judged
+    keep: pl.Expr = field(default_factory=lambda: EVERYTHING)  # which rows are this model's, complete and judged
     keep_training: pl.Expr | None = None  # the same with the training rows, if a sample marks any
     rows: int = 0
     dropped: int = 0

@@ -11,7 +11,7 @@ import polareval as pe
 from tests import tables
 
 FRAME = tables.binary(4, 900).with_columns(part=pl.Series(["Train", "test", "later"] * 300))
-FRAME = FRAME.with_columns(s=pl.when(part="Train").then(0.9 * pl.col("s") + 0.1 * pl.col("y")).otherwise("s"))
+FRAME = FRAME.with_columns(s=pl.when(part="Train").then(pl.col("s") ** (1.3 - 0.6 * pl.col("y"))).otherwise("s"))
 
 
 def test_training_rows_enter_no_pooled_result():
@@ -44,8 +44,9 @@ def test_each_sample_stands_beside_training():
     assert found["value"].to_list() == approx(aucs)
     assert found["change"].to_list() == [None, approx(aucs[1] - aucs[0]), approx(aucs[2] - aucs[0])]
     assert found["change_upper"].max() < 0
-    edges = np.sort(parts["Train"]["s"])[30::30]
-    then, now = (np.bincount(edges.searchsorted(parts[name]["s"], "right")) / 300 for name in ("Train", "test"))
+    found = pe.evaluate(FRAME, "y", score="w", sample="part").samples("roc_auc")
+    edges = np.sort(parts["Train"]["w"])[30::30]
+    then, now = (np.bincount(edges.searchsorted(parts[name]["w"], "right")) / 300 for name in ("Train", "test"))
     assert found["psi"][2] == approx((now - then) @ np.log(now / then))
 
 

@@ -99,7 +99,7 @@ def test_each_fold_is_cut_where_the_other_folds_would_cut_it():
     ("arguments", "message"),
     [
         (["roc_auc"], "does not depend on the threshold"),
-        (["prevalence"], "no better or worse direction"),
+        (["prevalence"], "describes the data"),
         (["f1", "precison >= 0.9"], 'Did you mean "precision"'),
         (["f1", "precision >= 90"], "may mean 0.9"),
         (["f1", "print(1) or precision"], "Cannot read the requirement"),

@@ -139,7 +139,7 @@ def test_the_sizes_of_batches_blocks_and_stretches_never_matter(make, roles, wei
         pieces, run = [], passes._run
         patch.setattr(passes, "_run", lambda *given: pieces.append(len(stretches(given[1]))) or run(*given))
         assert_same(both(), whole)
-    assert max(pieces) > 1 and len(pieces) > 2 * len(RANKING)
+    assert max(pieces) > 1 and len(pieces) > 4  # stretches and blocks were both in use
 
 
 @few

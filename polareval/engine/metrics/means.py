@@ -156,7 +156,7 @@ def _skill_bounds(means: Means, noise: Noise) -> Bounds:
     tally = means.view.tally
     fewer = np.minimum(tally.class_sizes, tally.sizes[:, None] - tally.class_sizes).max(axis=1) / noise.inflation
     lower, upper = _on_log_scale(1 - means.value, replace(noise, variance=noise.variance + 0.25 / fewer**2))
-    return intervals.only_where(fewer > 1, (1 - upper, 1 - lower))
+    return intervals.only_where(fewer > 1 + 1e-9, (1 - upper, 1 - lower))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -229,7 +229,7 @@ class Point:
             self.tables = replace(self.tables, squares=list(weights * self.tables.cells))
         self.limited = self.tables.share(self.rule.hits, self.rule.out_of)
         self.value = np.where(np.isnan(self.limited[0]), np.nan, metric.values(self.tables))
-        self.size = np.minimum(*steps.sweep.sizes())
+        self.size = np.minimum(*steps.sweep.sizes)
 
     def _range(self, noise: Noise) -> Bounds:
         """Where these rows' own share could lie at the threshold that meets the limit in the long run.

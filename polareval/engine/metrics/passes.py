@@ -40,7 +40,7 @@ class Swept:
 
 def swept(kernels: Sequence[Kernel], sweep: Sweep, with_variance: bool, with_influence: bool) -> dict[Kernel, Swept]:
     parts = in_parallel(lambda part: _run(kernels, part, with_variance, with_influence), sweep.parts(), sweep.size)
-    (hits, misses), found = sweep.sizes(), {}
+    (hits, misses), found = sweep.sizes, {}
     error = np.zeros(len(hits)) if sweep.error is None else sweep.error
     for i, kernel in enumerate(kernels):
         value, variance = (np.concatenate([part[figure][i] for part in parts]) for figure in (0, 1))
@@ -54,7 +54,7 @@ def _run(
     kernels: Sequence[Kernel], sweep: Sweep, with_variance: bool, with_influence: bool
 ) -> tuple[Array, Array, list[list[StepInfluence]]]:
     """Values and variances by kernel and group, and influences by stretch and kernel."""
-    ranges, (hits, misses) = stretches(sweep), sweep.sizes()
+    ranges, (hits, misses) = stretches(sweep), sweep.sizes
     only, reaches = Steps(sweep) if len(ranges) == 1 else None, dict[int, Array]()
 
     def each(work: Callable[[int, Steps], R]) -> list[R]:

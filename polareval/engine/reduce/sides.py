@@ -119,7 +119,8 @@ class Side:
         return per_member(self.starts[1:] - 1.0, starts) - places if sums is None else sums[places]
 
     def total(self, *, squared: bool = False) -> Array:
-        return self.weight_from(self.starts[:-1], np.arange(len(self.starts)), squared=squared)
+        sums = self.squares if squared else self.weights
+        return self.starts[1:] - 1.0 - self.starts[:-1] if sums is None else sums[self.starts[:-1]]
 
     def own_weights(self, *, squared: bool = False) -> Array:
         """The weight at each place by itself."""

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
@@ -31,11 +32,14 @@ class Sweep:
     def size(self) -> int:
         return len(self.positives.scores) + len(self.negatives.scores)
 
+    @cached_property
     @quiet
     def sizes(self) -> list[Array]:
         """The effective numbers of positives and of negatives."""
         sides = self.positives, self.negatives
-        return [np.nan_to_num(side.total() ** 2 / side.total(squared=True)) for side in sides]
+        if not self.weighted:
+            return [side.total() for side in sides]
+        return [np.where(side.total() > 0, side.total() ** 2 / side.total(squared=True), 0) for side in sides]
 
     def parts(self) -> list["Sweep"]:
         """Its groups in blocks, which can be worked on one at a time."""

@@ -23,7 +23,6 @@ NARROW_GROUP = pl.col("__g")  # in as few bits as it needs, which arithmetic cou
 GROUP = NARROW_GROUP.cast(pl.Int64)
 T = TypeVar("T")
 _DENSE_CELLS = 1 << 18
-_EVERYTHING = pl.lit(True)
 
 
 def per_row(function: Callable[..., Array], *columns: pl.Expr) -> pl.Expr:
@@ -168,13 +167,13 @@ class View:
         rows = self.table.rows
 
         def of_all_rows() -> tuple[pl.DataFrame, Array]:
-            keys = zip(self.keys, rows.values(self.by, _EVERYTHING), strict=True)
+            keys = zip(self.keys, rows.values(self.by), strict=True)
             return group_numbers([key.alias(name) for name, key in keys])
 
         groups, numbers = of_all_rows() if self.name is None else rows.cache.get(("groups", self.name), of_all_rows)
         if self.model.keep.meta.is_literal():
             return groups, numbers
-        (kept,), occurs = rows.values([self.model.keep], _EVERYTHING), np.zeros(groups.height, bool)
+        (kept,), occurs = rows.values([self.model.keep]), np.zeros(groups.height, bool)
         occurs[pl.Series(numbers).filter(kept).to_numpy()] = True
         if occurs.all():
             return groups, numbers

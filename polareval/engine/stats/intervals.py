@@ -70,7 +70,7 @@ class Estimate:
         return Estimate(self.value[places], self.lower[places], self.upper[places], size=size)
 
     def noting(self, where: Array | np.bool_ | bool, text: str | Array) -> "Estimate":
-        if not np.any(where):
+        if not np.count_nonzero(where):
             return self
         return replace(self, notes=(*self.notes, (np.broadcast_to(where, self.value.shape), text)))
 

@@ -1,0 +1,81 @@
+"""Time every public question at several sizes, plain and with groups, weights and clusters.
+
+python -m benchmarks.calls [ROWS ...]
+
+The tables are synthetic: three models, five folds, three segments and, for groups, 200 shops.
+"""
+
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+import polareval as pe
+from benchmarks import tables
+from benchmarks.printing import markdown
+
+RISK = ["calibration_slope", "calibration_intercept", "observed_expected", "brier_skill"]
+POINTS = ["recall@fpr=0.01", "precision@top=1%", "roc_auc@fpr=0.1"]
+GROUPED = {
+    "metrics": lambda ev, by: ev.metrics(by=by),
+    "metrics of calibration": lambda ev, by: ev.metrics(RISK, by),
+    "metrics at operating points": lambda ev, by: ev.metrics(POINTS, by),
+    "table": lambda ev, by: ev.table(by=by),
+    "confusion": lambda ev, by: ev.confusion(by),
+    "per_class": lambda ev, by: ev.per_class(by),
+    "curve": lambda ev, by: ev.curve(by),
+    "compare": lambda ev, by: ev.compare(by=by),
+    "best_threshold": lambda ev, by: ev.best_threshold("recall", "precision >= 0.5", by),
+    "calibration": lambda ev, by: ev.calibration(by=by),
+    "calibration_curve": lambda ev, by: ev.calibration_curve(by),
+    "expected": lambda ev, by: ev.expected(ev.checked.rows.origin.data, ["roc_auc", "f1"], by),
+}
+WHOLE = {
+    "evaluate": lambda ev: ev,
+    "rank": lambda ev: ev.rank(),
+    "cv_summary": lambda ev: ev.cv_summary(),
+    "gains": lambda ev: ev.gains(),
+    "decision_curve": lambda ev: ev.decision_curve(),
+    "segments": lambda ev: ev.segments(),
+    "weak_segments": lambda ev: ev.weak_segments(),
+    "gaps": lambda ev: ev.gaps("region"),
+    "errors": lambda ev: ev.errors(),
+    "disagreements": lambda ev: ev.disagreements("a", "b"),
+    "findings": lambda ev: ev.findings(),
+    "report": lambda ev: ev.report(Path(tempfile.gettempdir()) / "polareval-calls.html").unlink(),
+}
+ROLES = {"label": "y", "score": ["a", "b", "c"], "fold": "fold", "segments": ["region", "plan", "age"]}
+DESIGNS = {"plain": {}, "groups": {}, "weights": {"weight": "w"}, "clusters": {"cluster": "customer"}}
+
+
+def seconds(frame, name, design, clock=time.perf_counter):
+    """With the checks, and the best of three where that is quick."""
+    if design == "groups" and name not in GROUPED:
+        return None
+    best = np.inf
+    for _ in range(3):
+        start = clock()
+        ev = pe.evaluate(frame, **ROLES, **DESIGNS[design])
+        GROUPED[name](ev, "shop" if design == "groups" else None) if name in GROUPED else WHOLE[name](ev)
+        best = min(best, clock() - start)
+        if best > 0.5:
+            break
+    return best
+
+
+def table(rows):
+    random = np.random.default_rng(1)
+    extras = {"w": random.lognormal(size=rows), "shop": random.integers(200, size=rows)}
+    return tables.full(rows).hstack(pl.DataFrame({**extras, "customer": random.integers(rows // 10, size=rows)}))
+
+
+if __name__ == "__main__":
+    for rows in map(int, sys.argv[1:] or ["1000", "100000", "10000000"]):
+        frame, lines = table(rows), []
+        for name in [*GROUPED, *WHOLE]:
+            times = [seconds(frame, name, design) for design in DESIGNS]
+            lines.append([name, *("" if taken is None else f"{taken:.3g}" for taken in times)])
+        print(markdown([f"seconds for {rows:,} rows", *DESIGNS], lines), flush=True)
