@@ -22,6 +22,7 @@ _ADVICE = {
     "repeats": "Look for a load that ran twice, or a join that multiplies rows.",
     "presence": "Check the job that writes these rows, and its filters and joins. If it is meant, use --accept.",
     "feature": "Check the pipeline that computes this feature, then score the day again and rerun it.",
+    "standing": "Mend that one, and this should recover with it.",
     "version": "Roll the new version back, or run with --accept if its level is meant.",
     "mix": "The model may be sound. Find out why the mix changed, and run with --accept if it is here to stay.",
     "shift": "Check how this feature is computed. If the world has changed, retrain on recent rows.",
@@ -42,10 +43,7 @@ class Case:
     @classmethod
     def of(cls, night: Night, result: AuditResult, check: Check) -> "Case":
         broken = next(held.broken for held in result.held if held.check.key == check.key)
-        sound = [
-            all(period.last < days.first or period.first > days.last for days in broken) for period in night.periods
-        ]
-        return cls(night, check, night.reference & sound)
+        return cls(night, check, night.reference & night.outside(broken))
 
     @property
     def by(self) -> By:
@@ -90,8 +88,11 @@ def diagnose(night: Night, result: AuditResult, before: AuditResult | None) -> D
         :_MOST_FEATURES
     ]
     mixed, found.mix = _mix(case)
-    faults = [check for check in (*failed, *result.set_aside) if check.rule is None and _overlap(check, lead)]
+    broken = [*failed, *result.set_aside]
+    faults = [check for check in broken if check.rule is None and _overlap(check, lead)]
     found.code, found.cause = _cause(found, faults, mixed)
+    if not faults and (part := next((check for check in broken if _is_part(check, lead)), None)):
+        found.code, found.cause = "standing", f"It takes in {part.where}, which has been failing since {part.since}."
     found.advice = _ADVICE[found.code]
     return found
 
@@ -103,19 +104,19 @@ def _cause(found: Diagnosis, faults: Sequence[Check], mixed: bool) -> tuple[str,
         fault = min(faults, key=lambda fault: ["repeats", "feature", "volume", "presence"].index(fault.kind))
         return fault.kind, "A fault in the data." + ("" if fault is check else f" {fault.reason}")
     if check.inherits:
-        return "version", f"{model} is a new version, and does worse than those before it."
+        return "version", f"The new version, {model}, does worse than those before it."
     if mixed:
         return "mix", "The mix of rows changed, and not the model."
     spared = [other.name for other in found.models if not other.unusual]
-    also = f" {', '.join(map(printable, spared[:3]))} held up on the same segment." if spared else ""
+    also = f" Other models held up: {', '.join(map(printable, spared[:3]))}." if spared else ""
     moved = "Scores' PSI" in facts and facts["Scores' PSI"].unusual
     if found.features and found.features[0].unusual:
         feature = found.features[0]
-        return "shift", f"{printable(feature.name)} has shifted further than on any reference night.{also}"
+        return "shift", f"The feature {printable(feature.name)} has shifted further than on any reference night.{also}"
     if moved:
         return "scores", f"The scores of {model} have moved, so the model or its inputs changed.{also}"
     if spared:
-        return "scores", f"{model} alone does worse, so the model or its inputs changed.{also}"
+        return "scores", f"Only {model} does worse, so the model or its inputs changed.{also}"
     if found.models or ("Prevalence" in facts and facts["Prevalence"].unusual):
         sign = "every model does worse" if found.models else "the share of positives is not"
         return "labels", f"The scores are as usual but {sign}, which points to the labels or the outcomes."
@@ -230,6 +231,12 @@ def _gravity(check: Check) -> float:
     """How far it is from what it was held to. The segment at fault is further than the whole that it drags down."""
     against = check.limit if check.reference is None else check.reference
     return abs(check.value - against) if check.value is not None and against is not None and check.rule else 0
+
+
+def _is_part(part: Check, whole: Check) -> bool:
+    """Whether it is the same model's older failure, in a segment within the other's."""
+    older = part.since is not None and whole.since is not None and part.since < whole.since
+    return older and part.model == whole.model and part.segment.items() > whole.segment.items()
 
 
 def _overlap(one: Check, other: Check) -> bool:

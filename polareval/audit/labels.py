@@ -49,8 +49,8 @@ def coverage(
     if settled < _COMPLETE:
         earlier = max((seen for day, seen in older() if day >= start), default=0)
         settled, spread = (earlier, 0) if earlier > 1.25 * settled + 3 * spread else (settled, spread)
-    # A tenth of a sample may be missing. Of all labels, a tenth of the rarest class may, as it could be the slow one.
-    slack = 0.1 * settled * (_rarest(nights) if settled >= _COMPLETE else 1)
+    # A tenth of the rarest class may be missing, as that could be the slow one. Of a sample, a twentieth may.
+    slack = 0.1 * settled * (_rarest(nights) if settled >= _COMPLETE else 0.5)
     noise = np.maximum(spread, np.sqrt(settled * (1 - settled) / rows))
     fit = (share > 0) & (share >= settled - np.minimum(slack + 3 * noise, settled / 2))
     overdue = ~fit & (ends + patience <= max(ends[fit], default=date.min))

@@ -200,7 +200,7 @@ class Tails:
     """Nights that differ by more than sampling follow Student's t, with so many degrees of `freedom`."""
 
     freedom: float
-    restless: float  # the source's `restlessness`
+    restless: Array  # the source's `restlessness`
 
 
 @dataclass(frozen=True, eq=False)
@@ -211,7 +211,7 @@ class Excess:
     noise: Array
     freedom: Array
 
-    @property
+    @cached_property
     @quiet
     def z(self) -> Array:
         """The standard normal value that is as rare as its Student's t (Wallace 1959)."""
@@ -257,11 +257,11 @@ def excess(
 
 
 @quiet
-def restlessness(series: Series, usable: Array, weekdays: Array) -> float:
-    """From 0, if these series differ between nights by sampling alone, to 1 if one of them clearly moves."""
+def restlessness(series: Series, usable: Array, weekdays: Array) -> Array:
+    """From 0 for a series that differs between nights by sampling alone, to 1 for one that clearly moves."""
     ordinary = learn(series, usable, weekdays)
     share = ordinary.movement**2 / (ordinary.movement**2 + median((series.errors[0] + series.errors[1]) / 2) ** 2)
-    return float(_storminess(np.nan_to_num(share[ordinary.nights >= ENOUGH_NIGHTS])).max(initial=0))
+    return np.where(ordinary.nights >= ENOUGH_NIGHTS, _storminess(np.nan_to_num(share)), 0)
 
 
 def _storminess(share: Array) -> Array:

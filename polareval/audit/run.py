@@ -25,6 +25,7 @@ from polareval.errors import PolarevalError
 log = logging.getLogger(__name__)
 
 _RETRY = 28 * DAY  # how long a night that could not run, or whose result is lost, is tried again
+_IN_FULL = 7 * DAY  # further back, --since writes a full report only where a failure begins
 _WAIT = 90 * DAY  # and one that waits for its labels
 
 
@@ -163,8 +164,10 @@ class _Run:
     def _reports(self, result: AuditResult, night: Night | None) -> dict[str, bytes]:
         """The night's files. A report that cannot be made costs neither the verdict nor the alert."""
         files: dict[str, bytes] = {}
+        backfill = self.asked and result.date in self.days and result.date <= self.days.last - _IN_FULL
+        brief = backfill and all(check.since != result.date for check in result.failed)
         try:
-            for name, content in pages.files(self.config, self.history, result, night):
+            for name, content in pages.files(self.config, self.history, result, night, brief=brief):
                 files[name] = content
         except FAULTS as error:
             result.notes.append(f"A report could not be made. {explained(error)}")

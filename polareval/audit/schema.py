@@ -57,6 +57,7 @@ class Data(Source):
     probabilities: Annotated[str | dict[str, Any] | None, Meta(description='a column, or { class = "column" }')] = None
     positive: Annotated[str | int | float | bool | None, Meta(description="a label")] = None
     classes: Annotated[list[str | int] | None, Meta(description="a list of labels")] = None
+    tag_separator: Text = None
     threshold: Annotated[float | dict[str, float] | None, Meta(description="a number, or { model = number }")] = None
     model: Text = None
     fold: Text = None

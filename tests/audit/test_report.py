@@ -47,7 +47,7 @@ def test_the_report_gives_the_verdict_then_failures_then_trends_then_the_evaluat
     sentence = "ROC AUC of champion in region = west is"
     assert in_order(first, "Failed. 2 of 20", f"New {sentence}", "Night by night", "Checks", "Conclusions")
     assert in_order(second, f"Continuing {sentence}", "Failing since 2026-04-20")
-    assert "Dots mark failed nights" in first
+    assert "Crosses mark failed nights" in first
 
 
 def test_the_pdf_opens_with_the_verdict(sample):

@@ -167,7 +167,7 @@ def test_the_default_day_is_yesterday_less_the_label_delay(audit, nights):
 
 @pytest.mark.parametrize("step", ["auditor.judge", "outputs.pages.files"])
 def test_a_fault_of_ours_is_never_taken_for_a_verdict(audit, nights, cli, monkeypatch, step):
-    monkeypatch.setattr(f"polareval.audit.{step}", lambda *_: 1 / 0)
+    monkeypatch.setattr(f"polareval.audit.{step}", lambda *_, **__: 1 / 0)
     done = cli("audit", audit.write(nights(broken=[6])).config, "--date", "2026-03-06")
     assert "ZeroDivisionError" in done.stderr
     assert (done.exit_code, audit.stored(6)["status"]) == ((2, "error") if step == "auditor.judge" else (1, "fail"))

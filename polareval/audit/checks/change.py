@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from polareval.audit.checks.evidence import RUNS, Test, Trial, weigh
-from polareval.audit.checks.night import Night, too_few
+from polareval.audit.checks.evidence import Test, Trial, weigh
+from polareval.audit.checks.night import RUNS, Night, too_few
 from polareval.audit.config import Rule
 from polareval.audit.nights import Place
 from polareval.audit.ordinary import ENOUGH_NIGHTS, Scale, Series, with_nights

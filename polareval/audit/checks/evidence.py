@@ -16,14 +16,13 @@ from polareval.audit.window import Days
 from polareval.engine.stats.intervals import Array
 from polareval.engine.stats.significance import holm, normal_tail
 
-RUNS = (2, 3, 7, LONGEST_RUN)
 # Of alpha; a run gets this over its length. Runs overlap and lose their worst night, so they use little of it.
 _TONIGHT = 0.6
 # The share of the movement's variance that lasts through a run of nights, as a spell of weather does. Months
 # apart, levels differ by a season, which the nights of one month cannot show: hence several times that variance.
 _SPELL, _SEASON = 1 / 3, 4.0
 _PLAIN = NormalDist().inv_cdf(0.95)
-_MENDED = 2.5  # standard errors of evidence, summed over nights, that end a failure of many nights
+_MENDED = 2.5  # standard errors of evidence, summed over nights, that end any failure
 
 
 @dataclass(frozen=True)
@@ -56,8 +55,8 @@ class Trial:
     since: Days
     reference: Reference
     p_value: float
-    mending: float  # tonight's evidence that a failing check is back, in standard errors
-    plainly_worse: bool
+    mending: float  # the evidence so far that a failing check is back
+    mended: bool
     alarm: Callable[[float], float]  # from the normal value that fails, tonight's value that would
 
 
@@ -77,17 +76,14 @@ def decide(night: Night, trials: Sequence[Trial], tests: int | None = None) -> N
     adjusted = holm(p_values) if tests is None else np.minimum(p_values * tests, 1)
     failing_z = -NormalDist().inv_cdf(alpha * _TONIGHT / (tests or len(trials)))
     for trial, p_adjusted in zip(trials, adjusted.tolist(), strict=True):
-        check, held = trial.check, night.memory.get(trial.check)
-        failed, mending = p_adjusted < alpha, 0.0
-        if held and held.failing:
-            # Want of proof is no recovery. The longer it has failed, the more evidence its return needs.
-            mending = 0.0 if trial.plainly_worse else max(0.0, held.mending + trial.mending)
-            failed = mending <= min(_MENDED, max(held.drops - 1, 0) / 4)
+        check, failed = trial.check, p_adjusted < alpha
+        if night.memory.is_failing(check):
+            failed = not trial.mended  # want of proof is no recovery
         elif check.rule and math.isfinite(alarm := trial.alarm(failing_z)):
             check.alarm = alarm
         check.p_adjusted, check.status = p_adjusted, "fail" if failed else "pass"
         check.reference, check.reference_days = trial.usual, trial.reference.days
-        night.memory.note(check, Evidence(trial.reference, trial.drop, trial.nights, trial.since.first, mending))
+        night.memory.note(check, Evidence(trial.reference, trial.drop, trial.nights, trial.since.first, trial.mending))
 
 
 def holds(night: Night, held: Held, sound_nights: int) -> bool:
@@ -104,7 +100,7 @@ class _Weighing:
 
     def __init__(self, night: Night, checks: Sequence[Check], measure: Callable[[Array], Series], test: Test) -> None:
         self.night, self.checks, self.test, self.count = night, checks, test, len(checks)
-        age, sound = np.arange(len(night.periods))[::-1], night.sound(checks, labels=test.labels)
+        age, sound = night.age, night.sound(checks, labels=test.labels)
         self.lengths = [1, *(run for run in test.runs if (night.reference & (age >= run)).sum() >= ENOUGH_NIGHTS)]
         references = [sound & night.reference & (age >= length) for length in self.lengths]
         lasting = [_SPELL] * len(self.lengths)
@@ -139,6 +135,7 @@ class _Weighing:
         trials = []
         for row in np.flatnonzero(self.able[:count] & np.isfinite(z[:count])).tolist():
             at = int(strongest[row]) if p_values[strongest[row]] < 0.05 else row
+            mending, mended = self._mending(row)
             trial = Trial(
                 check=self.checks[row],
                 value=float(self.value[at]),
@@ -150,8 +147,8 @@ class _Weighing:
                 since=Days(self.night.periods[self.run[at].argmax()].first, self.night.periods[-1].last),
                 reference=self.kept.get(at) or self._learnt(at),
                 p_value=float(p_values[at]),
-                mending=self._mending(row),
-                plainly_worse=bool(beyond[row] and z[row] > _PLAIN),
+                mending=mending,
+                mended=mended,
                 alarm=partial(self._alarm, row),
             )
             trials.append(trial)
@@ -167,7 +164,7 @@ class _Weighing:
         self.sign = np.full(len(usual), test.side) if test.side else np.where(series.value[:, -1] < ideal[:, -1], 1, -1)
         level = ideal - self.sign[:, None] * np.abs(usual - ideal)  # as far from the ideal, on tonight's side of it
         self.edge = level - self.sign[:, None] * test.margin
-        tails = Tails(test.freedom, self.night.restless)
+        tails = Tails(test.freedom, np.repeat([self.night.restless[length] for length in self.lengths], self.count))
         self.past = excess(series, ordinary, self.edge, self.sign, self.run, lasting, tails)
         rows = np.where(self.run, series.n, 0.0)
         self.value, self.usual, self.level = (
@@ -212,13 +209,20 @@ class _Weighing:
         reference.days = days
         return reference
 
-    def _mending(self, row: int) -> float:
-        """A failing check has to come at least half of the way back."""
-        held = self.held[row]
-        if not (held and held.failing):
-            return 0.0
-        middle = self.series.scale.to(self.level[row] - self.sign[row] * max(self.allowed[row], held.mean_drop / 2))
-        return float(self.sign[row] * (self.series.scaled[row, -1] - middle) / max(self.past.noise[row], 1e-12))
+    def _mending(self, row: int) -> tuple[float, bool]:
+        """A failing check has to come at least half of the way back: the evidence so far, and whether it is enough.
+
+        This is a CUSUM in standard errors (Page 1954). It needs more the longer the failure has lasted and,
+        where storms cannot be to blame, the nearer the broken level lies.
+        """
+        held, sign, scale = self.held[row], self.sign[row], self.series.scale
+        if not (held and held.failing) or (self.drop[row] > self.allowed[row] and self.past.z[row] > _PLAIN):
+            return 0.0, False
+        drops = np.array([max(self.allowed[row], held.mean_drop / 2), held.mean_drop])
+        middle, broken = sign * scale.to(self.level[row] - sign * drops) / (noise := max(self.past.noise[row], 1e-12))
+        evidence = max(0.0, held.mending + float(sign * self.series.scaled[row, -1] / noise - middle))
+        doubt = (1 - self.night.restless[1]) * _MENDED / max(middle - broken, 1)
+        return evidence, bool(evidence > min(_MENDED, max((held.drops - 1) / 4, doubt)))
 
     def _alarm(self, row: int, z: float) -> float:
         if z not in self._alarms:

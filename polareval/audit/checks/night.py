@@ -16,7 +16,8 @@ from polareval.audit.result import Check
 from polareval.audit.window import DAY, Days, Window
 from polareval.engine.stats.intervals import Array
 
-LONGEST_RUN = 14  # the most nights over which evidence is gathered
+RUNS = (2, 3, 5, 9, 14)  # the numbers of nights over which evidence is gathered
+LONGEST_RUN = RUNS[-1]
 
 
 def periods(window: Window, day: date) -> list[Days]:
@@ -75,16 +76,30 @@ class Night:
         return self.accepted is not None and not (self.reference & (self.labelled | (not rule.needs_labels))).any()
 
     @cached_property
-    def restless(self) -> float:
-        """Whether nights are more than samples of one population, by the shares labelled and predicted positive."""
+    def restless(self) -> dict[int, float]:
+        """For each length of run, whether the nights before it are more than samples of one population.
+
+        That shows in the shares of rows that are labelled and predicted positive, on nights when nothing failed.
+        """
         grids = [(self.nights.sizes(()), np.array(True)), (self.nights.tested("prevalence", ()), self.labelled)]
-        parts = [
+        shares = [
             Series.of_shares(np.where(fit, grid.on("value", self.columns), np.nan), grid.on("n", self.columns))
             for grid, fit in grids
         ]
-        series = Series.stacked(parts)
-        earlier = np.arange(len(self.periods)) < len(self.periods) - 1
-        return restlessness(series, earlier & series.known, self.weekdays)
+        rows, lengths = sum(len(part.value) for part in shares), (1, *RUNS)
+        whole = self.outside([days for held in self.memory.holding() for days in held.broken])
+        usable = np.repeat([whole & (self.age >= length) for length in lengths], rows, axis=0)
+        found = restlessness(Series.stacked(shares * len(lengths)), usable, self.weekdays)
+        return dict(zip(lengths, found.reshape(len(lengths), rows).max(axis=1).tolist(), strict=True))
+
+    @property
+    def age(self) -> Array:
+        """In periods before tonight."""
+        return np.arange(len(self.periods))[::-1]
+
+    def outside(self, spans: Sequence[Days]) -> Array:
+        """The periods that share no day with any span."""
+        return np.array([all(one.last < days.first or one.first > days.last for days in spans) for one in self.periods])
 
     def sound(self, checks: Sequence[Check], *, labels: bool = False) -> Array:
         """For each check, the nights on which it was not broken. A feature's fault spoils it in every segment."""
@@ -96,10 +111,8 @@ class Night:
                 for row, check in enumerate(checks)
                 if check.key == old.key or (old.feature and (check.feature, check.metric) == (old.feature, old.metric))
             ]
-            for days in held.broken if rows else []:
-                sound[rows, :-1] &= [
-                    period.last < days.first or period.first > days.last for period in self.periods[:-1]
-                ]
+            if rows:
+                sound[rows, :-1] &= self.outside(held.broken)[:-1]
         return sound
 
     def of_rule(self, rule: Rule) -> Iterator[tuple[Check, Place]]:

@@ -36,8 +36,13 @@ TONES |= dict.fromkeys(["pending", "waived", "skipped"], "info")
 _NEXT = re.compile(rb'<a rel="next"[^>]*>[^<]*</a>')
 
 
-def files(config: Config, history: History, result: AuditResult, night: Night | None) -> Iterator[tuple[str, bytes]]:
-    """Each file by name, cheapest first, so that one that fails takes only the later ones with it."""
+def files(
+    config: Config, history: History, result: AuditResult, night: Night | None, *, brief: bool
+) -> Iterator[tuple[str, bytes]]:
+    """Each file by name, cheapest first, so that one that fails takes only the later ones with it.
+
+    A `brief` report leaves out the evaluation of the window's rows, which takes most of its time.
+    """
     labelled = night if night and night.labelled[-1] and not result.idle else None
     frame = _metrics(labelled.nights).get((result.date,)) if labelled else None
     (pl.DataFrame(schema=_METRICS) if frame is None else frame).write_parquet(content := io.BytesIO())
@@ -64,7 +69,7 @@ def files(config: Config, history: History, result: AuditResult, night: Night | 
         "trends": list(trends.figures(history, result, night)),
         "tones": TONES,
         "metric_title": title_of,
-        "report": _evaluation(labelled, result) if labelled else None,
+        "report": _evaluation(labelled, result) if labelled and not brief else None,
     }
     html = render.page("audit/report.html.j2", context)
     for form in sorted(config.formats):

@@ -4,11 +4,13 @@ from collections.abc import Iterator, Sequence
 from datetime import date
 from typing import TypeAlias
 
+import altair as alt
 import numpy as np
 import polars as pl
 from msgspec.structs import replace
 
 from polareval.analysis.drift import Scores
+from polareval.audit.checks.drift import Binned
 from polareval.audit.checks.night import Night
 from polareval.audit.diagnosis import Case
 from polareval.audit.history.store import History
@@ -19,7 +21,7 @@ from polareval.report.figures import Figure
 
 MOST_CHARTS, MOST_NIGHTS = 6, 90
 _BINS = 25
-_POINT = {"series": pl.String, "x": pl.Date, **dict.fromkeys(["y", "lower", "upper"], pl.Float64), "marked": pl.Boolean}
+_POINT = {"series": pl.String, "x": pl.Date, **dict.fromkeys(["y", "lower", "upper"], pl.Float64), "failed": pl.Boolean}
 _ALARM = "a single night fails past here"
 _Topic: TypeAlias = tuple[str, str | None, str]
 
@@ -63,10 +65,11 @@ def scores(night: Night, result: AuditResult) -> Iterator[Figure]:
     parts = []
     for name, one in both.items():
         shares = np.histogram(one.values.clip(edges[0], edges[-1]), edges, weights=np.diff(one.below))[0]
-        parts.append(pl.DataFrame({"series": name, "start": edges[:-1], "end": edges[1:], "share": shares}))
+        parts.append(pl.DataFrame({"series": name, "x": edges, "y": [*shares, shares[-1]]}))
     pens = dict(zip(both, (style.Pen(style.MUTED), style.Pen(style.PALETTE[1])), strict=True))
     title = f"Scores of {style.printable(case.place[0])}{f' in {case.check.where}' if case.check.segment else ''}"
-    chart = charts.histogram(pl.concat(parts), pens, None, "Share of rows")
+    axes = charts.axis("Score", nice=False), charts.axis("Share of rows", percent=True, zero=True)
+    chart = charts.lines(pl.concat(parts), pens, *axes, size={**charts.WIDE, "height": 130}, interpolate="step-after")
     yield Figure(title, chart, f"{title}, on this night and on the reference nights.", "", pens)
 
 
@@ -96,11 +99,15 @@ def _figure(example: Check, frame: pl.DataFrame, pens: dict[str, style.Pen]) -> 
     if _ALARM in frame["series"]:
         pens[_ALARM] = style.Pen(pens[example.model or ""].colour, "dotted")
         caption.append(f"The dotted line is for {style.printable(example.model)}; a run of nights can fail before it.")
-    if frame["marked"].any():
-        caption.append("Dots mark failed nights.")
-    chart = charts.lines(frame, pens, charts.time_axis(frame["x"]), charts.axis(None), size=charts.WIDE)
-    alt = f"{title}, for each day from {frame['x'].min()!s} to {frame['x'].max()!s}."
-    return Figure(title, chart, alt, " ".join(caption), pens)
+    if frame["failed"].any():
+        caption.append("Crosses mark failed nights.")
+    across, up = charts.time_axis(frame["x"]), charts.axis(None)
+    chart = charts.lines(frame, pens, across, up, size=charts.WIDE)
+    failed = alt.Chart().transform_filter(alt.datum.failed)
+    crosses = failed.mark_point(shape="cross", angle=45, size=90, filled=True, opacity=1, color=style.INK)
+    chart += crosses.encode(alt.X(field="x", **across), alt.Y(field="y", **up))
+    described = f"{title}, for each day from {frame['x'].min()!s} to {frame['x'].max()!s}."
+    return Figure(title, chart, described, " ".join(caption), pens)
 
 
 def _topic(check: Check) -> _Topic:
@@ -110,16 +117,25 @@ def _topic(check: Check) -> _Topic:
 def _unaudited(night: Night, example: Check) -> Iterator[tuple[date, Check]]:
     """The metric on each reference night, so that the very first report has a trend."""
     rule = night.memory.rule_of(example)
-    if rule is None or rule.kind == "drift" or night.config.window.length > 1:
+    if rule is None or night.config.window.length > 1:
         return
-    grid = night.nights.intervals(rule.metric, rule.by)
+    grid = night.nights.scores(rule.by) if rule.kind == "drift" else night.nights.intervals(rule.metric, rule.by)
+    usable = night.reference & night.sound([example], labels=rule.needs_labels)[0]
+    recent = [
+        at for at in np.flatnonzero(usable) if night.periods[-1].last - night.periods[at].last < MOST_NIGHTS * DAY
+    ]
     for (model, class_, levels), row in grid.rows.items():
         if (class_, levels) != (example.class_, tuple(example.segment[column] for column in rule.by)):
             continue
-        for column in night.columns[night.reference & (night.labelled | (not rule.needs_labels))]:
+        if rule.kind != "drift":
             value, lower, upper, rows = (
-                grid.cells[name].item(row, column) for name in ("value", "lower", "upper", "n")
+                grid.cells[name][row, night.columns] for name in ("value", "lower", "upper", "n")
             )
-            day = night.nights.periods[column].last
-            if rows >= rule.min_rows and day > night.periods[-1].last - MOST_NIGHTS * DAY:
-                yield day, Check(rule.kind, rule.metric, model, value=value, lower=lower, upper=upper)
+        elif binned := Binned.of(grid.cells["scores"][row, night.columns], usable):
+            value, rows = binned.against(usable)[0], binned.sizes
+            lower = upper = value * np.nan
+        else:
+            continue
+        for at in (at for at in recent if rows[at] >= rule.min_rows):
+            numbers = {"value": value[at], "lower": lower[at], "upper": upper[at]}
+            yield night.periods[at].last, Check(rule.kind, rule.metric, model, **numbers)
