@@ -103,9 +103,18 @@ CHOSEN = {
         {"churned": Y, "prob_stay": 1 - P, "prob_churned": P},
         "--label churned --score prob_churned",
     ),
+    "a model that never fires": ({"true": Y, "prob": 0.0 * P, "pred": 0 * Y}, "--label true --prediction pred"),
+    "a feature that nearly gives the predictions": (
+        {"exam_score": 50 + 10 * SIGNAL + 4 * NOISE, "Status": Y, "Predicted_Status": CUT},
+        "--label Status --prediction Predicted_Status",
+    ),
     "a flag for being right": (
         {"true_label": Y, "pred_label": CUT, "outcome": RIGHT},
         "--label true_label --prediction pred_label",
+    ),
+    "patients who come back": (
+        {"PatientID": np.arange(ROWS) // 4, "y": Y, "p": P},
+        "--label y --score p --cluster PatientID",
     ),
     "long data": (
         {

@@ -14,6 +14,7 @@ from polareval.inputs.labels import fold, spelling
 
 _NAME_THEM = "Give --score, --prediction or --probability."
 _MOST_UNNAMED = 5
+_NEARLY_ALL = 0.97  # the AUC of a score for the predictions that were cut from it
 _ENOUGH_TO_TELL = 100  # rows
 Family = dict[str, Profile]  # a column for each class
 
@@ -93,7 +94,8 @@ def _names_a_class(column: Profile, label: Profile) -> bool:
 def _predictions(label: Profile, columns: list[Profile]) -> list[Profile]:
     alike = [each for each in columns if each.speaks_in(label)]
     if named := [each for each in alike if is_answer(each) or each.says(names.ESTIMATOR)]:
-        return named
+        # A score of only 0 and 1 is a prediction, unless the file has those as well.
+        return [each for each in named if each.says(names.PREDICTED, names.ESTIMATOR)] or named
     # Without such a name, only the label's own words, or a name such as "label" beside "truth", give one away.
     own_words = label.numbers is None and not label.obvious_pair
     unnamed = [each for each in alike if own_words or each.says(names.PLAIN)]
@@ -157,7 +159,13 @@ def _cut_from(prediction: Profile, score: Profile) -> bool:
     """Whether the prediction is the score cut at a threshold, or at one for each fold or model."""
     if len(prediction.classes) < 2:
         return True
-    return abs(separation(score.numbers, prediction, prediction.classes[-1]).auc - 0.5) > 0.47
+    return abs(separation(score.numbers, prediction, prediction.classes[-1]).auc - 0.5) > _NEARLY_ALL - 0.5
+
+
+def _is_exactly_cut(prediction: Profile, score: Profile) -> bool:
+    """A weaker name needs more: the feature that a model leans on most may nearly give its predictions."""
+    found = separation(score.numbers, prediction, prediction.classes[-1]) if prediction.classes else None
+    return found is not None and (found.rises or found.falls) and abs(found.auc - 0.5) > 0.499
 
 
 def _with_scores(
@@ -222,7 +230,7 @@ def _scores(
         return named + [each for each in alike if (is_custom or each.says(names.ESTIMATOR)) and tells(each)]
     if predictions:
         hinted = [each for each in numbers if is_answer(each) or each.says(names.SCORE, names.ESTIMATOR)]
-        return [each for each in hinted if any(len(one.classes) > 1 and _cut_from(one, each) for one in predictions)]
+        return [each for each in hinted if any(_is_exactly_cut(one, each) for one in predictions)]
     raw = [each for each in numbers if each.says(names.RAW_SCORE, names.PLAIN_SCORE)]
     if named := [each for each in raw if each in in_family or tells(each)]:
         return named

@@ -1,4 +1,4 @@
-"""Find the columns that say whose and which rows these are: models, folds, samples, times and segments."""
+"""Find the columns that say whose and which rows these are: models, people, folds, samples, times and segments."""
 
 import re
 from collections.abc import Mapping
@@ -44,6 +44,11 @@ def find_context(
         ids = [each for each in columns if each.says(names.ROW) and each not in found.values()]
         if pairing := [each for each in ids if _pairs_rows(each, label)]:
             found["id"] = pairing[0]
+    people = [
+        each for each in columns if each.says(names.PERSON) and _MOST_LEVELS < _distinct(each) < each.keys.count()
+    ]
+    if people and "id" not in {*found, *given}:
+        found["cluster"] = people[0]
     roles: dict[str, Any] = {role: column.name for role, column in found.items()}
     rest = [each for each in grouping if each not in found.values() and not _looks_dated(each)]
     segments = [each.name for each in rest if _is_segment(each, label, answers)][:_MOST_SEGMENTS]
@@ -72,8 +77,11 @@ def _confirm_model(rivals: list[Profile]) -> None:
 
 def _pairs_rows(column: Profile, label: Profile) -> bool:
     """An id comes back for each model or repeat, with the same label."""
-    distinct = column.keys.n_unique()
-    return _MOST_LEVELS < distinct < column.keys.count() and not column.has_fractions and column.settles(label)
+    return _MOST_LEVELS < _distinct(column) < column.keys.count() and column.settles(label)
+
+
+def _distinct(column: Profile) -> int:
+    return 0 if column.has_fractions else column.keys.drop_nulls().n_unique()
 
 
 def _times(columns: list[Profile], options: FileOptions) -> list[Profile]:

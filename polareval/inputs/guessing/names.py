@@ -60,6 +60,7 @@ ESTIMATOR = _any_word(
 
 MODEL = _whole("(model|algorithm|classifier|learner|estimator|wflow)( (name|id|version))?|method|config")
 ROW = _whole(r"(.* )?id|idx|index|row( ?(ids?|index|number))?|(file|image) ?(name|path)?")
+PERSON = _whole("(patient|subject|participant|respondent|person|speaker|customer|client|user)( ?id)?")
 FOLD = _whole("((cv|k|outer|test) ?)?fold( (id|idx|index|number))?|resample")
 WEIGHT = _whole("(sample|sampling|case|survey) weights?")
 TIME = _whole("((score|scored|scoring|prediction|predicted|event) )?(timestamp|datetime|date|time|day|at|ts)")

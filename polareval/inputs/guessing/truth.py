@@ -47,7 +47,8 @@ def _tiers(candidates: list[Profile], answers: list[Profile]) -> Iterator[tuple[
 
     def is_mentioned(column: Profile) -> bool:
         """As "churn" is in "P_churn1", and "is_fraud" in "fraud_probability"."""
-        own = set(column.words.split()) - {"is", "has", "flag", "label", "value", "status"}
+        own = set(column.words.split())
+        own = own - {"is", "has", "flag", "label", "value", "status"} or own
         glued = len(column.words) > 3 and any(each.words.startswith(f"{column.words}p") for each in answers)
         return glued or (bool(own) and any(own <= set(answer.words.split()) for answer in answers))
 
