@@ -13,7 +13,7 @@ from polareval.engine.metrics import registry
 from polareval.engine.metrics.base import AnyMetric
 from polareval.engine.metrics.registry import Name
 from polareval.findings.collect import found_in
-from polareval.findings.study import Estimates, Row, Study, by_model
+from polareval.findings.study import Estimates, Row, Study, by_model, unique
 from polareval.findings.wording import Finding, quoted
 from polareval.inputs.table import Table
 from polareval.report import render
@@ -72,6 +72,7 @@ def text(
 def context(table: Table, metric: Name | None = None, require: Require = ()) -> Report:
     study = Study(table.held(), metric, require)
     findings, table = found_in(study), study.table
+    listed = [*study.decision_metrics, *study.score_metrics, *(rule.metric for rule in study.rules), study.metric]
     return Report(
         source=table.source_name,
         label=table.label,
@@ -84,7 +85,7 @@ def context(table: Table, metric: Name | None = None, require: Require = ()) -> 
         leader=study.leader,
         pens=pens(model.name for model in table.models),
         ranking=list(study.standings.values()),
-        estimates=study.overall | study.estimates(study.names[len(study.shown) :], study.metrics),
+        estimates=study.overall | study.estimates(study.names[len(study.shown) :], unique(listed)),
         findings=findings,
         conclusions=conclusions(study, findings),
         sections=_sections(study),
