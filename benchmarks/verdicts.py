@@ -81,8 +81,7 @@ def two(good=TRUE, poor=TWIN, table=None, **options):
 
 def in_clusters(random):
     """Two equal models on 60 patients of 20 rows, whose labels and errors go with the patient."""
-    patients = risks(random, 60, 0.0).with_columns(y=pl.col("y"))
-    frame = patients[np.repeat(np.arange(60), 20)]
+    frame = risks(random, 60, 0.0)[np.repeat(np.arange(60), 20)]
     jitter = [pl.Series(0.2 * random.normal(size=frame.height)) for _ in range(2)]
     return found(frame, {"a": TWIN + jitter[0], "b": OTHER + jitter[1]}, cluster="id")
 
@@ -265,6 +264,7 @@ KINDS = [
         two(TWIN - 1, 2 * OTHER + 1, metric="recall", require="precision >= 0.5"),
         "no_clear_lead",
     ),
+    Kind("Two equal models on different scales, on F1", two(TWIN - 1, 2 * OTHER + 1, metric="f1"), "no_clear_lead"),
     Kind("One model's scores, twice, on rows that cannot be paired", long_form(False), "different_rows"),
     Kind("The same, paired by id", long_form(True), "no_clear_lead"),
     Kind("A better model", two(**ALL_ROLES), **GOOD, faultless=True),

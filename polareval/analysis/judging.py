@@ -27,21 +27,25 @@ def deciders(table: Table) -> frozenset[str]:
     Among many classes, the likeliest is the decision. A score of only 0 and 1 is a prediction.
     """
     unsure = [model for model in table.models if (table.binary or table.multilabel) and not model.chosen]
+    risks = {model.name for model in unsure} - only_zero_and_one(table, unsure)
+    return frozenset(model.name for model in table.models if model.name not in risks)
+
+
+def only_zero_and_one(table: Table, models: Sequence[Model]) -> set[str]:
+    """Those of the models whose score is never anything else."""
     between = {
-        str(place): (model.keep & (model.score > 0) & (model.score < 1)).sum().cast(pl.Int64)
-        for place, model in enumerate(unsure)
+        f"of {model.name}": (model.keep & (model.score > 0) & (model.score < 1)).sum().cast(pl.Int64)
+        for model in models
         if model.score is not None and model.probabilistic
     }
     counts = totals(table.rows, pl.lit(True), {}, between).row(0, named=True) if between else {}
-    risks = {model.name for place, model in enumerate(unsure) if counts.get(str(place)) != 0}
-    return frozenset(model.name for model in table.models if model.name not in risks)
+    return {model.name for model in models if counts.get(f"of {model.name}") == 0}
 
 
 def stated_costs(model: Model) -> float | None:
     """How many false alarms are as bad as one miss, where a threshold on probabilities says so."""
-    if model.chosen and model.probabilistic and model.threshold is not None and 0 < model.threshold < 1:
-        return (1 - model.threshold) / model.threshold
-    return None
+    threshold = model.threshold if model.chosen and model.probabilistic and not model.multilabel else None
+    return (1 - threshold) / threshold if threshold is not None and 0 < threshold < 1 else None
 
 
 def default_metric(table: Table, decided: frozenset[str], rules: Sequence[Requirement] = ()) -> AnyMetric:

@@ -140,7 +140,11 @@ def _cut(
         return {row["model"]: row for row in found.iter_rows(named=True)}
 
     best, unseen = search(table), []
-    if table.fold and judging.worth_holding_out(table) and len(values := folds.fold_values(table, table.find(names[0]))) > 1:
+    if (
+        table.fold
+        and judging.worth_holding_out(table)
+        and len(values := folds.fold_values(table, table.find(names[0]))) > 1
+    ):
         for first in range(min(len(values), _MOST_FOLDS)):
             held = key_of(table, table.fold).is_in(values.gather_every(_MOST_FOLDS, first).implode()).fill_null(False)
             unseen.append((held, search(table.where(~held))))

@@ -211,6 +211,7 @@ def _shortfalls(sweep: Sweep, nearest: Array, rules: Rules) -> Array:
     return np.array(texts, object)
 
 
+@quiet
 def _price_of_margin(sweep: Sweep, metric: CountMetric, rules: Rules, best: Array) -> Array:
     """What it costs to keep the requirements' intervals, and not only their values, within the limits."""
     kept, bold = _tables_at(sweep, best), _tables_at(sweep, _search(sweep, metric, dict.fromkeys(rules))[0])

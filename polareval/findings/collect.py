@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 import polars as pl
 
 from polareval.analysis.constraints import Require
@@ -57,7 +58,7 @@ def _caveats(study: Study) -> Iterator[Finding]:
         error = measure(view, auc, study.table.z)[0].error
         bound = (
             None
-            if error is None
+            if error is None or np.isnan(error[0])
             else f"The ROC AUC of {quoted(study.leader)} is within {1.05 * error[0]:.2g} of the exact value."
         )
         evidence = joined(

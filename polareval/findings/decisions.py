@@ -8,7 +8,7 @@ from polareval.analysis.judging import stated_costs
 from polareval.engine.metrics.counts import CountMetric, Metric
 from polareval.engine.metrics.registry import direction
 from polareval.findings.formats import count, cutoff, number, percent, share
-from polareval.findings.study import Study
+from polareval.findings.study import Study, unit
 from polareval.findings.wording import Finding, Severity, all_of, estimated, joined, quoted, sentence, spoken
 
 # With many rows everything is beyond noise, so a finding must also be large enough to matter.
@@ -34,24 +34,24 @@ def found_in(study: Study, name: str) -> Iterator[Finding]:
 def _no_threshold(study: Study, name: str) -> Iterator[Finding]:
     if name != next(other for other in study.names if not study.decides(other)):
         return
-    rows, usual = study.overall[name], study.table.find(name).threshold
-    how = "Choose one for a budget of alarms or for the recall that you need, and pass it as threshold."
-    if study.table.multilabel:
-        recall = rows["recall_macro"]["value"] or 0
-        effect, how = f"At {cutoff(usual)} it would miss {share(1 - recall)} of the average tag’s rows.", ""
-    elif usual is None:
+    rows, model = study.overall[name], study.table.find(name)
+    flagged, recall = (rows.get(key, {}).get("value") for key in ("selection_rate", f"recall{study.suffix}"))
+    default = "At 0.5" if model.probabilistic else "By default"
+    if not model.decides:
         effect = "Its scores are not probabilities, so there is no default."
+    elif recall is None:
+        effect = ""
+    elif flagged is None:
+        effect = f"{default} it would miss {share(1 - recall)} of the average tag’s rows."
     else:
-        how = (
-            "Choose one from your costs (if a miss is as bad as nine false alarms, cut at 0.1) "
-            "or from a budget of alarms."
+        effect = (
+            f"{default} it would flag {share(flagged)} of all rows and miss {share(1 - recall)} of those {study.event}."
         )
-        flagged, recall = (rows.get(key, {}).get("value") for key in ("selection_rate", "recall"))
-        effect = "" if flagged is None else f"At {cutoff(usual)} it would flag {share(flagged)} of all rows"
-        effect += "." if recall is None else f" and miss {share(1 - recall)} of those {study.event}."
+    costs = "your costs (if a miss is as bad as nine false alarms, cut at 0.1)"
+    how = f"Choose one from {costs if model.probabilistic else 'the recall that you need'} or from a budget of alarms."
     searched = name in study.contest.searches
     claim = "No threshold was given" + ("." if searched else f", so {quoted(name)} is judged on its scores alone.")
-    severity: Severity = "warning" if usual is None and not searched else "info"
+    severity: Severity = "info" if model.decides or searched else "warning"
     yield Finding("no_threshold", severity, name, claim, joined(effect, None if searched else how), "thresholds")
 
 
@@ -181,5 +181,6 @@ def _improves(study: Study, name: str, goal: CountMetric) -> bool:
     if edge is None:
         return now["value"] is None
     value = best["value"] if best["held_out"] is None else best["held_out"]
-    unit = 1 if goal.limits[1] == 1 else abs(now["value"])
-    return bool(sign * (value - edge) > 0 and sign * (value - now["value"]) >= THRESHOLD_GAIN * unit)
+    return bool(
+        sign * (value - edge) > 0 and sign * (value - now["value"]) >= THRESHOLD_GAIN * unit(goal, now["value"])
+    )

@@ -103,8 +103,11 @@ class Study:
 
     def gives_risks(self, name: str) -> bool:
         """Whether its scores can be read as probabilities, and are more than predictions of 0 and 1."""
-        model = self.table.find(name)
-        return model.probabilistic and (model.chosen or not self.table.binary or not self.decides(name))
+        return self.table.find(name).probabilistic and name not in self._hard
+
+    @cached_property
+    def _hard(self) -> set[str]:
+        return judging.only_zero_and_one(self.table, [self.table.find(name) for name in self.shown])
 
     def rows(self, name: str) -> int:
         return int(next(iter(self.overall[name].values()))["n"])
@@ -216,7 +219,7 @@ class Study:
     def goal(self) -> CountMetric | None:
         """What the user wants of a threshold, if they have said."""
         wanted = self.count_rules or (self.named and self.named.needs_threshold and not self.named.extreme_wins)
-        return ranking.search_metric(self.metric, self.count_rules) if wanted else None
+        return ranking.search_metric(self.metric, self.count_rules) if wanted and self.table.binary else None
 
     @cached_property
     def best(self) -> dict[str, Row]:
@@ -326,9 +329,14 @@ class Study:
         return weakness.weak_segments(self.table.only(*names), named, beside=rates).to_dicts()
 
     def possible(self, *names: str) -> list[AnyMetric]:
-        """The metrics that at least one model can have."""
+        """The metrics that at least one model can have, or could have once its scores are cut."""
         metrics = [registry.over_labelled(registry.resolve(name)) for name in names]
-        return [metric for metric in metrics if not all(map(metric.on(self.table).obstacle, self.table.models))]
+        table = self.table
+        return [
+            m
+            for m in metrics
+            if (table.binary and m.needs_threshold) or not all(map(m.on(table).obstacle, table.models))
+        ]
 
     def chance(self, row: Row, null: float, tests: int = 1) -> float:
         """The p-value that an estimate's interval implies against a value, among so many tests; 1 with no interval."""
@@ -346,7 +354,7 @@ class Study:
 
 def unit(metric: AnyMetric, value: float) -> float:
     """What a difference is a share of: 1 for a rate, and otherwise the value itself."""
-    return 1 if metric.limits[1] == 1 and not metric.moves_with_prevalence else min(abs(value), metric.limits[1])
+    return 1 if metric.limits[1] == 1 else abs(value)
 
 
 def unique(metrics: Iterable[AnyMetric]) -> list[AnyMetric]:

@@ -163,6 +163,8 @@ def _terms(study: Study) -> str:
         texts.append(f"This is on the {count(rows)} rows that every model has.")
     if contest.by_fold is not None:
         texts.append("This is the mean over the folds, because pooling their scores distorts it.")
+    if study.table.multilabel and study.metric.needs_threshold and not study.decides(study.leader):
+        texts.append("Each tag is cut at 0.5, as no threshold was given.")
     if search := contest.searches.get(study.leader):
         even = search_metric(study.metric, study.count_rules) is BREAK_EVEN
         where = "where it flags as many rows as are positive" if even else "at its own best threshold"

@@ -5,12 +5,13 @@ from collections.abc import Callable
 import altair as alt
 import polars as pl
 
-from polareval.analysis import results, segments, trend
+from polareval.analysis import judging, results, segments, trend
+from polareval.engine.metrics import registry
 from polareval.engine.metrics.base import AnyMetric
 from polareval.engine.metrics.registry import Name
 from polareval.errors import PolarevalError, unknown
 from polareval.findings.formats import printable
-from polareval.findings.study import Study, by_fold
+from polareval.findings.study import by_fold
 from polareval.inputs.table import Table
 from polareval.report import charts
 from polareval.report.drawings import Drawings
@@ -96,8 +97,9 @@ class Plots:
         return self._all().trend(periods, shown.title)
 
     def _metric(self, metric: Name | None) -> AnyMetric:
-        study = Study(self._table, metric)
-        return study.named or study.metric
+        if metric is None:
+            return judging.default_metric(self._table, judging.deciders(self._table))
+        return registry.single(metric, self._table)
 
     def _all(self) -> Drawings:
         return Drawings(self._table, [model.name for model in self._table.models])

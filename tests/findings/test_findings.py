@@ -135,7 +135,8 @@ def test_a_useful_model_of_a_rare_event_is_not_blamed_for_what_it_does_at_a_half
 def test_probabilities_for_two_classes_are_risks_too(said, healthy):
     rows = healthy(prevalence=0.02).with_columns(y=pl.col("y").cast(int), rest=1 - pl.col("s"))
     found = said(pe.evaluate(rows, "y", probabilities={0: "rest", 1: "s"}))
-    assert "no_threshold" in found and "no_gain" not in found
+    assert "At 0.5 it would flag" in found["no_threshold"]["text"]
+    assert {row["severity"] for row in found.values()} == {"info"}
 
 
 def test_a_chosen_threshold_is_judged_at_the_costs_that_it_states(said, healthy):
@@ -195,8 +196,10 @@ def test_risks_that_go_stale_are_named_though_they_rank_as_well_as_ever(said, he
     assert "decline_over_time" not in found
 
 
-def test_a_score_of_only_zero_and_one_is_a_prediction(said, healthy):
-    found = said(pe.evaluate(healthy().with_columns((pl.col("s") > 0.5).cast(float)), "y", score="s"))
+@pytest.mark.parametrize("threshold", [None, 0.5])
+def test_a_score_of_only_zero_and_one_is_a_prediction(said, healthy, threshold):
+    rows = healthy().with_columns((pl.col("s") > 0.5).cast(float))
+    found = said(pe.evaluate(rows, "y", score="s", threshold=threshold))
     assert found.keys() == {"performance", "beats_baseline"}
 
 

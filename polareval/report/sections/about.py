@@ -10,7 +10,7 @@ import polars as pl
 from polareval import __version__
 from polareval.engine.metrics import registry
 from polareval.engine.metrics.base import AnyMetric
-from polareval.findings.formats import count, percent
+from polareval.findings.formats import count, cutoff, percent
 from polareval.findings.study import MOST_MODELS, Study, unique
 from polareval.findings.wording import all_of, listed, quoted, spoken
 from polareval.report.blocks import Block, Facts, Section, Table
@@ -94,7 +94,7 @@ def _resolved(study: Study, key: str) -> AnyMetric:
 def _settings(study: Study) -> dict[str, str]:
     table = study.table
     models = [model for model in map(table.find, study.shown) if model.chosen and model.threshold is not None]
-    cuts = {model.name: f"{model.threshold}" for model in models}
+    cuts = {model.name: cutoff(model.threshold) for model in models}
     each = [f"{quoted(name)} {cut}" for name, cut in cuts.items()] if len({*cuts.values()}) > 1 else {*cuts.values()}
     versions = {"polareval": __version__, "Polars": pl.__version__, "NumPy": np.__version__, "Python": python_version()}
     settings = {
