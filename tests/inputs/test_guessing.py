@@ -35,6 +35,18 @@ PET, TOP = words(KIND, *PETS), words(SHARES.argmax(axis=1), *PETS)
 CHOSEN = {
     "scikit-learn": ({"y_true": Y, "y_pred": CUT, "y_prob": P}, "--label y_true --score y_prob --prediction y_pred"),
     "SAS": ({**FEATURES, "bad": Y, "P_bad0": 1 - P, "P_bad1": P}, "--label bad --score P_bad1"),
+    "SAS Enterprise Miner": (
+        {"BAD": Y, "I_BAD": CUT, "P_BAD1": P, "EM_PROBABILITY": SURE},
+        "--label BAD --score P_BAD1 --prediction I_BAD",
+    ),
+    "a label that shows by coming true as often as it should": (
+        {**FEATURES, "Exited": Y, "prediction_label": CUT, "prediction_score": SURE},
+        "--label Exited --prediction prediction_label --prediction-score prediction_score",
+    ),
+    "an outcome in words of right and wrong": (
+        {"label": Y, "prediction": CUT, "outcome": words(RIGHT, "wrong", "right")},
+        "--label label --prediction prediction",
+    ),
     "H2O": ({"predict": CUT, "p0": 1 - P, "p1": P, "churn": Y}, "--label churn --score p1 --prediction predict"),
     "tidymodels": (
         {
@@ -149,6 +161,11 @@ ASKED = {
     "a decision that is called label": ({"label": CUT, "score": P}, "true class"),
     "a text pipeline's own output": ({"label": words(CUT, "NEG", "POS"), "score": SURE}, "label"),
     "a flag that is named like a label": ({"churned": Y, "predicted": CUT, "outcome": RIGHT}, "true class"),
+    "a flag that is called truth": ({"Class": Y, "Predicted": CUT, "Truth": RIGHT}, "true class"),
+    "no label, and that feature beside the answers": (
+        {"age": NOISE, "smoker": LEANED_ON, "probability": P},
+        "true class",
+    ),
     "such a flag beside a score": ({"churned": Y, "score": P, "label": RIGHT}, "label"),
     "such a flag with many classes": ({"pet": PET, "pred": TOP, "label": PET == TOP}, "label"),
     "two true classes": ({"true_a": Y, "true_b": LEANED_ON, "prob": P}, "true class"),

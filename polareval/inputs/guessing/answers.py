@@ -76,6 +76,10 @@ def _likeliest(label: Profile, columns: list[Profile], positive: object) -> Answ
             raise PolarevalError(
                 f'Which class of "{label.name}" does a high "{measures[0]}" mean, if any? Give --score and --positive.'
             )
+        if len(measures) == len(label.classes) > 2:
+            raise PolarevalError(
+                f"Which class is each of {listing(measures)} for? Give --probability CLASS=COL for each."
+            )
         perhaps = f" It may be {either(measures)}." if measures else ""
         raise PolarevalError(f'Which column predicts "{label.name}"?{perhaps} {_NAME_THEM}')
     roles: dict[str, Any] = {"prediction": [each.name for each in predictions]}
@@ -179,6 +183,7 @@ def _with_scores(
     if positive is None:
         positive = _pointed_at(label, scores[0])
         roles["positive"] = label.spelt(positive)
+    scores = [each for each in scores if not any(_is_confidence_of(each, other) for other in scores)]
     scores = _rising(label, scores, families, positive)
     if not predictions and _is_confidence(scores[0], label, 2):
         raise PolarevalError(
@@ -279,6 +284,11 @@ def _rising(label: Profile, scores: list[Profile], families: list[Family], posit
     if 0 < len(idle) < len(kept) and len(label.cells) >= _ENOUGH_TO_TELL:
         raise PolarevalError(f'Does {either(idle)} predict "{label.name}"? It seems not to. Give each --score.')
     return sorted(kept, key=lambda each: each.place)
+
+
+def _is_confidence_of(column: Profile, score: Profile) -> bool:
+    own, other = _stacked({"own": column, "other": score}).T
+    return bool((other < 0.49).any() and np.allclose(own, np.maximum(other, 1 - other), atol=0.011, equal_nan=True))
 
 
 def _are_twins(first: Profile, second: Profile) -> bool:

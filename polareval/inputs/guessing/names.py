@@ -7,6 +7,7 @@ import unicodedata
 def words(name: str) -> str:
     """A name in lower case and without accents, with one space between its words: "yPred_1" is "y pred 1"."""
     name = unicodedata.normalize("NFC", re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", name)))
+    name = re.sub(r"^(\$[A-Z]+-|I_(?=\w))", "predicted ", name)  # as SPSS Modeler and SAS mark their answers
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[^\W\d])(?=\d)|(?<=\d)(?=[^\W\d])", " ", name)
     return " ".join(re.findall(r"[^\W_]+", spaced.casefold()))
 
@@ -50,13 +51,15 @@ CONFIDENCE = _any_word(r"confidences?|conf|certainty|(max|top|top 1) (prob\w*|sc
 DERIVED = _any_word(
     "(in)?correct(ly)?|errors?|wrong|match(es)?|hit|misclassified|residual|loss|entropy|margin|uncertainty|"
     "p val(ue)?|threshold|cutoff|std|sd|se|var|variance|lower|upper|rank|decile|percentile|band|bin|bucket|tier|"
-    "brier|shap|diff|second|top [2-9]|time|latency|date"
+    "brier|shap|diff(erence)?|second|top [2-9]|time|latency|date"
 )
 ESTIMATOR = _any_word(
     "model|champion|challenger|baseline|ensemble|logistic|logit|logreg|lr|glm|gam|lasso|ridge|forest|rf|tree|"
     r"\w*boost(ing)?|xgb|lgbm?|lightgbm|gbm|gbdt|svm|svc|knn|bayes|nb|lda|mlp|nn|cnn|lstm|gru|ann|dt|qda|sgd|perceptron|"
     r"bagging|voting|stacking|\w*bert\w*|gpt|llm"
 )
+
+VERDICTS = {"correct", "incorrect", "right", "wrong", "hit", "miss", "error", "tp", "fp", "fn", "tn"}  # as values
 
 MODEL = _whole("(model|algorithm|classifier|learner|estimator|wflow)( (name|id|version))?|method|config")
 ROW = _whole(r"(.* )?id|idx|index|row( ?(ids?|index|number))?|(file|image) ?(name|path)?")

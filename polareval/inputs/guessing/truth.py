@@ -37,9 +37,16 @@ def find_label(columns: list[Profile], given: list[Profile]) -> Profile:
 
 
 def _may_be_truth(column: Profile) -> bool:
+    if _is_verdict(column) and not column.says(names.TRUTH):
+        return False
     if column.says(names.TRUTH):
         return not column.says(names.PREDICTED)
-    return not is_answer(column) and not column.says(names.DERIVED, names.FOLD, names.MODEL, names.ESTIMATOR)
+    return not is_answer(column) and not column.says(names.FOLD, names.MODEL, names.ESTIMATOR)
+
+
+def _is_verdict(column: Profile) -> bool:
+    """Whether its name or its values say that it tells how the model did."""
+    return column.says(names.DERIVED) or set(column.classes) <= names.VERDICTS
 
 
 def _tiers(candidates: list[Profile], answers: list[Profile]) -> Iterator[tuple[bool, list[Profile]]]:
@@ -104,7 +111,30 @@ def _stands_out(label: Profile, answers: list[Profile], columns: list[Profile]) 
     places = [each.place for each in written_by_model]
     is_beside = label.place in (min(places) - 1, max(places) + 1)
     is_alone = len(rivals) == 1 and not any(each.has_fractions for each in columns if each not in written_by_model)
-    return is_named and strength[label] > 0.05 and is_best and (is_beside or is_alone)
+    if strength[label] < 0.05:
+        return False
+    comes_true = _comes_true(label, answers)
+    if comes_true and (is_beside or is_alone or not label.place):
+        return True
+    return is_named and is_best and (is_alone or (is_beside and comes_true is None))
+
+
+def _comes_true(label: Profile, answers: list[Profile]) -> bool | None:
+    """Whether it holds about as often as the probability says, at low and high ones alike, as a feature hardly would.
+
+    None if there is no probability, or too few rows to tell.
+    """
+    shares = [each.numbers for each in answers if each.is_share and each.numbers is not None]
+    if len(label.classes) != 2 or not shares or len(label.cells) < 4 * _ENOUGH_ROWS:
+        return None
+    risk = shares[0]
+    if answers[0].classes and np.nanmin(risk) >= 0.5:  # the confidence of that prediction
+        risk = np.where(_is_last(answers[0]), risk, 1 - risk)
+    known = np.isfinite(risk) & label.keys.is_not_null().to_numpy()
+    risk, held = risk[known], _is_last(label)[known]
+    contrasts = np.array([np.ones_like(risk), risk - risk.mean()])  # for the level, and for the slope
+    noise = 3 * np.sqrt(contrasts**2 @ (risk * (1 - risk)))
+    return bool((np.abs(contrasts @ (held - risk)) < np.maximum(noise, 0.15 * contrasts @ risk)).all())
 
 
 def _strength(label: Profile, answer: Profile) -> float:
@@ -118,16 +148,22 @@ def _strength(label: Profile, answer: Profile) -> float:
 
 def _is_made_from(label: Profile, answers: list[Profile], columns: list[Profile]) -> bool:
     """Whether the column may be the model's own decision, or a flag for whether that was right."""
-    if len(label.classes) != 2 or (label.says(names.TRUTH) and label.words not in ("true", "is true")):
+    if len(label.classes) != 2 or (label.says(names.TRUTH) and " " in label.words.removeprefix("is ")):
         return False
+    if label.says(names.TRUTH):  # only a column that is named as a label too can cast doubt on it
+        columns = [each for each in columns if each.says(names.PLAIN) or is_answer(each)]
     decides = any(each.classes and each.speaks_in(label) for each in answers)
-    if not decides and len(label.cells) >= _ENOUGH_ROWS and _strength(label, answers[0]) == 1:
+    if (
+        not (decides or label.says(names.TRUTH))
+        and len(label.cells) >= _ENOUGH_ROWS
+        and _strength(label, answers[0]) == 1
+    ):
         return True
     flag = _is_last(label)
     decisions = [each for each in columns if each.classes and (is_answer(each) or each in answers)]
     cuts = [each.numbers >= 0.5 for each in answers if each.numbers is not None and each.is_share]
     for other in columns:
-        if other is not label and other.classes and other not in decisions and not other.says(names.DERIVED):
+        if other is not label and other.classes and other not in decisions and not _is_verdict(other):
             rights = [(other.keys == each.keys).to_numpy() for each in decisions if each.speaks_in(other)]
             rights += [_is_last(other) == cut for cut in cuts if len(other.classes) == 2]
             if any(len(set(right == flag)) == 1 for right in rights):
@@ -136,7 +172,7 @@ def _is_made_from(label: Profile, answers: list[Profile], columns: list[Profile]
 
 
 def _is_last(column: Profile) -> NDArray[np.bool_]:
-    return (column.keys == column.classes[-1]).to_numpy()
+    return (column.keys == column.classes[-1]).fill_null(False).to_numpy()
 
 
 def _question(candidates: list[Profile]) -> PolarevalError:
