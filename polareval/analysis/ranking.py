@@ -197,7 +197,8 @@ def margins(contest: Contest) -> pl.DataFrame:
     p_values = found["p_value"].to_numpy()
     if contest.searches and contest.metric.needs_threshold and all(model.scored for model in table.models):
         # Equal models get different thresholds by chance, and the test above takes those as fixed.
-        share = results.value(table, "selection_rate", leader) or 0
+        # The leader's own threshold is where luck favoured it most, so the two meet halfway.
+        share = sum(results.value(table, "selection_rate", name) or 0 for name in (leader, rivals[0])) / 2
         if 0 < share < 1:
             matched = comparison.compare(table, f"recall@top={100 * share:.6f}%", leader)
             ahead = matched["difference"].fill_null(0).to_numpy() < 0

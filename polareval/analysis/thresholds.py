@@ -205,7 +205,7 @@ def _shortfalls(sweep: Sweep, nearest: Array, rules: Rules) -> Array:
             for value, bound in zip(values, judged, strict=True)
         ])  # fmt: skip
     texts = [
-        f"not achievable: the nearest threshold is {threshold}, where {' and '.join(parts)}"
+        f"not achievable: the nearest threshold is {threshold:.6g}, where {' and '.join(parts)}"
         for threshold, *parts in zip(nearest, *phrases, strict=True)
     ]
     return np.array(texts, object)

@@ -15,6 +15,7 @@ NEAR_PERFECT, PERFECT = 0.99, 0.999
 ODDS_FACTOR = 1.12  # between the observed and the expected odds, so that errors in a rare event are relative
 LOGIT_SHIFT, SLOPE_FACTOR = 0.2, 1.2
 CALIBRATION_ERROR = 0.025
+_SLACK = 0.05  # stands in for AUC's interval where intervals are off
 _GLOSSES = {
     "too extreme": "Its high risks are too high, and its low ones too low.",
     "too timid": "Its high risks are too low, and its low ones too high.",
@@ -48,7 +49,7 @@ def _ranking(study: Study, name: str) -> Iterator[Finding]:
     auc = auc or study.overall[name].get(key)
     if not auc or auc["value"] is None or (study.table.z and auc["lower"] is None):
         return
-    lower, upper = (auc[end] if study.table.z else auc["value"] for end in ("lower", "upper"))
+    lower, upper = (auc["lower"], auc["upper"]) if study.table.z else (auc["value"] - _SLACK, auc["value"] + _SLACK)
     evidence = f"Its ROC AUC is {estimated(auc)}"
     # One class against dozens of others is easily ranked, so many classes must also be nearly all right.
     accuracy = (study.overall[name].get("accuracy", {}).get("value") or 0) if study.suffix else 1

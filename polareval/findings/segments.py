@@ -58,6 +58,8 @@ def _errors(study: Study, row: Row) -> str:
     if there is None or alarms is None:
         return ""
     recall, fpr = (study.overall[row["model"]][key]["value"] for key in ("recall", "fpr"))
+    if max(recall - there, alarms - fpr) < SHORTFALL:  # the fault lies among other classes
+        return ""
     if recall - there >= alarms - fpr:
         return f"There it misses {share(1 - there)} of the rows {study.event}, against {share(1 - recall)} overall."
     return f"There it flags {share(alarms)} of the rows that it should not, against {share(fpr)} overall."

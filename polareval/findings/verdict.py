@@ -94,11 +94,11 @@ def _no_candidate(study: Study) -> tuple[str, str, str]:
     searched = study.leader in study.contest.searches
     if top["value"] is None and not (searched and study.count_rules):
         return "metric_undefined", f"No model can be judged on {metric}.", sentence(top["note"] or "it is undefined")
-    subject = "No model meets" if study.names[1:] else f"{name} does not meet"
-    claim = f"{subject} {all_of(study.contest.rules)} {'at any threshold' if searched else 'as it stands'}."
-    if top["value"] is None:
-        nearest = study.contest.searches[study.leader]["note"].removeprefix("not achievable: ")
-        return "requirements_unmet", claim, sentence(f"for {name}, {nearest}")
+    rules, several = all_of(study.contest.rules), bool(study.names[1:])
+    if searched and study.contest.searches[study.leader]["threshold"] is None:
+        claim = f"No threshold can be shown to let {'any model' if several else name} meet {rules}."
+        return "requirements_unmet", claim, "A limit must hold for its whole interval." if study.table.z else ""
+    claim = f"{'No model meets' if several else f'{name} does not meet'} {rules} as it stands."
     return "requirements_unmet", claim, f"On {metric}, {name} scores {estimated(top)}. {_faults(study, study.leader)}"
 
 
