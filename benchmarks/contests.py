@@ -6,9 +6,12 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+import polarbearings as bearings
 import polars as pl
 import polars_ds as pds
 import scors
+import statsmodels.api as sm
+from dcurves import dca
 from fairlearn.metrics import MetricFrame
 from rapidstats import metrics as rapid
 from sklearn import metrics as sk
@@ -27,8 +30,7 @@ class Contest:
     columns: list
     ours: Callable
     peers: dict
-    target: float  # the least ratio that is asked for at the last of the sizes
-    sizes: tuple = (10**7,)
+    aims: dict  # for each number of rows, the least ratio that is asked for, or 0
 
 
 def ours(names, by=None, **roles):
@@ -106,11 +108,6 @@ def fairlearn_counts(d):
     return MetricFrame(metrics=metrics, y_true=y, y_pred=p, sensitive_features=g).by_group.to_numpy()
 
 
-def sklearn_small(d):
-    y, s, p = (d[name].to_numpy() for name in "ysp")
-    return [sk.roc_auc_score(y, s), *(metric(y, p) for metric in SK_COUNTS)]
-
-
 def our_curve(d):
     curve = pe.evaluate(d, label="y", score="s").curve()
     return [curve.height - 1, curve["recall"][1:].mean()]
@@ -145,17 +142,83 @@ def sklearn_classes(d):
     return [*(report[str(k)]["f1-score"] for k in range(10)), auc]
 
 
+def our_groups(d):
+    return pe.evaluate(d, label="y", score="s").table("roc_auc", by="g")["roc_auc"].to_numpy()
+
+
 def our_value(d):
     return pe.evaluate(d, label="y", score="s").value("roc_auc")
 
 
+STANDARD = {
+    "accuracy": (bearings.accuracy, sk.accuracy_score),
+    "balanced_accuracy": (bearings.balanced_accuracy, sk.balanced_accuracy_score),
+    "precision": (bearings.precision, sk.precision_score),
+    "recall": (bearings.recall, sk.recall_score),
+    "f1": (bearings.f1_score, sk.f1_score),
+    "mcc": (bearings.matthews_corrcoef, sk.matthews_corrcoef),
+    "roc_auc": (bearings.roc_auc, sk.roc_auc_score),
+    "average_precision": (bearings.average_precision, sk.average_precision_score),
+    "brier": (bearings.brier_score, sk.brier_score_loss),
+    "log_loss": (bearings.log_loss, sk.log_loss),
+}
+
+
+def sklearn_standard(d):
+    y, s, p = (d[name].to_numpy() for name in "ysp")
+    return [peer(y, p if i < 6 else s) for i, (_, peer) in enumerate(STANDARD.values())]
+
+
+def bearings_in_groups(names):
+    return aggregated(*(STANDARD[name][0]("y", "s") for name in names))
+
+
+def statsmodels_refit(d):
+    y, s = d["y"].to_numpy(), d["s"].to_numpy()
+    x = np.log(s / (1 - s))
+    slope = sm.Logit(y, sm.add_constant(x)).fit(disp=0, start_params=[0, 1]).params[1]
+    return [slope, sm.Logit(y, np.ones(len(y)), offset=x).fit(disp=0).params[0]]
+
+
+def dcurves_curve(d):
+    found = dca(d.select("y", "s").to_pandas(), "y", ["s"], thresholds=[i / 100 for i in range(1, 100)])
+    return found[found["model"] == "s"]["net_benefit"].to_numpy()
+
+
+TAGS = range(20)
+AVERAGES = [f"{name}_{kind}" for kind in ("micro", "macro", "weighted", "samples") for name in COUNTS[1:]]
+
+
+def our_tags(d):
+    ev = pe.evaluate(d, label={k: f"y{k}" for k in TAGS}, prediction={k: f"p{k}" for k in TAGS})
+    found = ev.metrics([*COUNTS[1:], *AVERAGES])
+    return found.filter(pl.col("metric").is_in(["f1", *AVERAGES]))["value"].to_numpy()
+
+
+def sklearn_tags(d):
+    y, p = (d.select(f"{side}{k}" for k in TAGS).to_numpy() for side in "yp")
+    report = sk.classification_report(y, p, output_dict=True, zero_division=0)
+    averages = [report[f"{kind} avg"] for kind in ("micro", "macro", "weighted", "samples")]
+    return [
+        *(report[str(k)]["f1-score"] for k in TAGS),
+        *(a[n] for a in averages for n in ("precision", "recall", "f1-score")),
+    ]
+
+
 ONE_AUC = {
+    "polarbearings": lambda d: d.select(bearings.roc_auc("y", "s")).item(),
     "rapidstats": rapid_auc,
     "scors": scors_auc,
     "polars-ds": lambda d: d.select(pds.query_roc_auc("hit", "s")).item(),
     "scikit-learn": lambda d: sk.roc_auc_score(d["y"].to_numpy(), d["s"].to_numpy()),
 }
+DATAFRAME_AUC = {name: peer for name, peer in ONE_AUC.items() if name != "scors"}
+ALL_STANDARD = {
+    "polarbearings": lambda d: d.select(peer("y", "s") for peer, _ in STANDARD.values()).row(0),
+    "scikit-learn": sklearn_standard,
+}
 GROUPED_AUC = {
+    "polarbearings": bearings_in_groups(["roc_auc"]),
     **partitioned("scors", scors_auc, "ys"),
     **partitioned("rapidstats", rapid_auc, ["hit", "s"]),
     "polars-ds": aggregated(pds.query_roc_auc("hit", "s")),
@@ -164,15 +227,17 @@ GROUPED_ALL = {
     **partitioned("scors", scors_all, ["y", "s", "hit", "p"]),
     **partitioned("rapidstats", rapid_all, ["hit", "s", "p"]),
     "polars-ds": pds_all,
+    "polarbearings": bearings_in_groups(["roc_auc", "average_precision", *COUNTS]),
 }
-GROUPED_COUNTS = partitioned("rapidstats", rapid_counts, ["hit", "p"])
+GROUPED_COUNTS = partitioned("rapidstats", rapid_counts, ["hit", "p"]) | {"polarbearings": bearings_in_groups(COUNTS)}
 WEIGHTED_AUC = {
+    "polarbearings": lambda d: d.select(bearings.roc_auc("y", "s", weight="w")).item(),
     "scors": partial(scors_auc, weight="w"),
     "rapidstats": lambda d: rapid.roc_auc(d["hit"], d["s"], sample_weight=d["w"]),
 }
 CURVE = {"scikit-learn": sklearn_curve, "polars-ds": pds_curve, "rapidstats": rapid_curve}
 EVERYTHING = ours(["roc_auc", "average_precision", *COUNTS], "g")
-ALL_SIZES, LARGE = (1000, 10**6, 10**7), (10**6, 10**7)
+SMALL, MEDIUM, LARGE, MILLION, HUGE = 2_000, 150_000, 1_500_000, 10**6, 10**7
 YS, YSG, plain = ["y", "s"], ["y", "s", "g"], tables.binary
 
 
@@ -182,29 +247,39 @@ def shaped(shape, **options):
 
 # fmt: off
 CONTESTS = [
-    Contest("one AUC", plain, YS, our_value, ONE_AUC, 3, ALL_SIZES),
-    Contest("AUC with its interval (peers: without)", plain, YS, ours("roc_auc"), ONE_AUC, 2, ALL_SIZES),
-    *(Contest(f"one AUC, {words}", shaped(shape), YS, our_value, ONE_AUC, 1) for shape, words in {
+    Contest("one AUC, against dataframe libraries and scikit-learn", plain, YS, our_value, DATAFRAME_AUC, {SMALL: 1}),
+    Contest("one AUC", plain, YS, our_value, ONE_AUC, {SMALL: 0, MEDIUM: 1, LARGE: 2, HUGE: 4}),
+    Contest("AUC with its interval (peers: without)", plain, YS, ours("roc_auc"), ONE_AUC, {HUGE: 2}),
+    Contest("ten standard metrics, ours with intervals", plain, YS, ours(None), ALL_STANDARD,
+            {SMALL: 1, MEDIUM: 3, LARGE: 5}),
+    *(Contest(f"one AUC, {words}", shaped(shape), YS, our_value, ONE_AUC, {HUGE: 2}) for shape, words in {
         "tied": "101 distinct scores", "sorted": "sorted scores", "float32": "Float32", "logits": "logits",
         "rare": "0.1% positives"}.items()),
     Contest("weighted AUC", plain, [*YS, "w"],
-            lambda d: pe.evaluate(d, label="y", score="s", weight="w").value("roc_auc"), WEIGHTED_AUC, 1, LARGE),
-    Contest("AUC, AP and four count metrics, 200 groups", plain, YSG, EVERYTHING, GROUPED_ALL, 2, LARGE),
-    Contest("the same, text keys", shaped("text"), YSG, EVERYTHING, GROUPED_ALL, 1),
-    Contest("the same, skewed groups", shaped("skewed"), YSG, EVERYTHING, GROUPED_ALL, 1),
+            lambda d: pe.evaluate(d, label="y", score="s", weight="w").value("roc_auc"), WEIGHTED_AUC, {HUGE: 2}),
+    Contest("AUC in 200 groups", plain, YSG, our_groups, GROUPED_AUC, {MEDIUM: 1.5, LARGE: 2}),
+    Contest("AUC in 10,000 groups", shaped("plain", groups=10_000), YSG, our_groups, GROUPED_AUC, {HUGE: 2}),
+    Contest("AUC, AP and four count metrics in 200 groups", plain, YSG, EVERYTHING, GROUPED_ALL, {HUGE: 3}),
+    Contest("the same, text keys", shaped("text"), YSG, EVERYTHING, GROUPED_ALL, {HUGE: 2}),
+    Contest("the same, skewed groups", shaped("skewed"), YSG, EVERYTHING, GROUPED_ALL, {HUGE: 2}),
     Contest("the same, against tuned code", plain, YSG, EVERYTHING,
-            partitioned("NumPy and scors", scors_presorted, ["y", "s", "hit", "p"]), 0),
-    Contest("four count metrics, 200 groups", plain, YSG, ours(COUNTS, "g"), GROUPED_COUNTS, 3, LARGE),
+            partitioned("NumPy and scors", scors_presorted, ["y", "s", "hit", "p"]), {HUGE: 0}),
+    Contest("four count metrics in 200 groups", plain, YSG, ours(COUNTS, "g"), GROUPED_COUNTS, {HUGE: 2}),
     Contest("the same, against fairlearn", plain, YSG, ours(COUNTS, "g"), {"fairlearn": fairlearn_counts},
-            100, (10**6,)),
-    Contest("AUC, 10,000 groups", shaped("plain", groups=10_000), YSG, ours("roc_auc", "g"), GROUPED_AUC, 1),
-    Contest("the full curve", plain, YS, our_curve, CURVE, 1, ALL_SIZES),
-    Contest("`pe.expr.roc_auc`, 200 groups", plain, YSG, aggregated(pe.expr.roc_auc("y", "s")), GROUPED_AUC, 1, LARGE),
-    Contest("four `pe.expr` count metrics, 200 groups", plain, ["hit", "p", "g"],
-            aggregated(*(pe.expr.metric(name, "hit", "p") for name in COUNTS)), GROUPED_COUNTS, 1, LARGE),
+            {MILLION: 100}),
+    Contest("the full curve", plain, YS, our_curve, CURVE, {MEDIUM: 0, HUGE: 2}),
+    Contest("`pe.expr.roc_auc` in 200 groups", plain, YSG, aggregated(pe.expr.roc_auc("y", "s")), GROUPED_AUC,
+            {HUGE: 1}),
+    Contest("four `pe.expr` count metrics in 200 groups", plain, ["hit", "p", "g"],
+            aggregated(*(pe.expr.metric(name, "hit", "p") for name in COUNTS)), GROUPED_COUNTS, {HUGE: 1}),
     Contest("per-class report and one-vs-rest AUC, 10 classes", tables.multiclass, ["y", "p", *"0123456789"],
-            our_classes, {"scikit-learn": sklearn_classes}, 5, ALL_SIZES[:2]),
-    Contest("AUC and four count metrics", plain, YS, ours(["roc_auc", *COUNTS]), {"scikit-learn": sklearn_small},
-            1, (1000,)),
+            our_classes, {"scikit-learn": sklearn_classes}, {SMALL: 1, MILLION: 5}),
+    Contest("calibration slope and intercept", plain, YS, ours(["calibration_slope", "calibration_intercept"]),
+            {"statsmodels": statsmodels_refit}, {MILLION: 5}),
+    Contest("a decision curve", plain, YS,
+            lambda d: pe.evaluate(d, label="y", score="s").decision_curve()["net_benefit"].to_numpy(),
+            {"dcurves": dcurves_curve}, {MILLION: 10}),
+    Contest("a multilabel report of 20 tags", tables.tagged, [f"{side}{k}" for side in "yp" for k in TAGS], our_tags,
+            {"scikit-learn": sklearn_tags}, {MILLION: 5}),
 ]
 # fmt: on

@@ -22,7 +22,8 @@ from benchmarks.printing import markdown
 from benchmarks.processes import POLAREVAL, best, run, timed
 
 HEADER = ["work", "rows", "polareval", "fastest peer", "its time", "ratio", "aim", "our MB", "its MB"]
-LIBRARIES = ["polars", "numpy", "rapidstats", "scors", "polars-ds", "scikit-learn", "fairlearn"]
+LIBRARIES = ["polars", "numpy", "polarbearings", "rapidstats", "scors", "polars-ds", "scikit-learn", "fairlearn"]
+LIBRARIES += ["statsmodels", "dcurves"]
 PEER_SCRIPT = """
 import polars as pl, sys
 from rapidstats.metrics import roc_auc
@@ -66,19 +67,18 @@ def race(number, rows, folder):
         np.testing.assert_allclose(np.ravel(answer), expected, rtol=1e-6, err_msg=f"{contest.work}: {name} disagrees")
     # Small tables may have been timed cold, so all their peers run again.
     close = {name: contest.peers[name] for name in first if first[name] < max(2 * min(first.values()), 0.1)}
-    rounds = 200 if rows < 10**5 else 5 if min(first.values()) < 2 else 2
+    rounds = 200 if rows < 10**5 else 30 if rows < 10**6 else 5 if min(first.values()) < 2 else 2
     runners = {"polareval": contest.ours, **close}
     times = np.min([[timed(work, table)[0] for work in runners.values()] for _ in range(rounds)], axis=0)
     peer = list(close)[times[1:].argmin()]
     memory = ["", ""]
-    if rows == contest.sizes[-1] and rows >= 10**6:
+    if rows == max(contest.aims) and rows >= 10**6:
         table.write_ipc(folder / "table.arrow")
         used = table.select(contest.columns).estimated_size("mb")
         child = [sys.executable, "-m", "benchmarks.race", "--memory", number, folder / "table.arrow"]
         ours, theirs = (float(run(*child, who)[2]) for who in ("polareval", peer))
         memory = [f"{ours:.0f} ({1 + ours / used:.1f}x)", f"{theirs:.0f}"]
-    aim = contest.target if rows == contest.sizes[-1] else 0
-    return line(contest.work, rows, times[0], peer, times[1:].min(), aim, *memory)
+    return line(contest.work, rows, times[0], peer, times[1:].min(), contest.aims[rows], *memory)
 
 
 def added_memory(number, path, who):
@@ -140,7 +140,7 @@ def whole_processes(folder, evidently):
             ours,
             "Evidently",
             [evidently, script, path, folder / "theirs.html"],
-            5,
+            7,
             3,
         )[0]
 
@@ -167,7 +167,7 @@ def main():
     with tempfile.TemporaryDirectory() as name:
         folder, processes = Path(name), options.only in "processes"
         chosen = [
-            (i, rows) for i, contest in enumerate(CONTESTS) if options.only in contest.work for rows in contest.sizes
+            (i, rows) for i, contest in enumerate(CONTESTS) if options.only in contest.work for rows in contest.aims
         ]
         lines = [race(*entry, folder) for entry in chosen]
         print(markdown(HEADER, [*lines, *(whole_processes(folder, options.evidently) if processes else [])]))

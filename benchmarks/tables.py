@@ -34,6 +34,15 @@ def multiclass(rows, classes=10, seed=0):
     return pl.DataFrame({"y": y, "p": shares.argmax(axis=1), **{str(k): shares[:, k] for k in range(classes)}})
 
 
+def tagged(rows, tags=20, seed=0):
+    """For each tag, whether a row has it (y0, y1 and so on) and whether it is predicted (p0, p1)."""
+    random, columns = np.random.default_rng(seed), {}
+    for k in range(tags):
+        columns[f"y{k}"] = random.random(rows) < 0.4 / (1 + k / 4)
+        columns[f"p{k}"] = columns[f"y{k}"] ^ (random.random(rows) < 0.08)
+    return pl.DataFrame(columns)
+
+
 def full(rows, seed=0):
     """Three models, five folds and three segment columns."""
     random = np.random.default_rng(seed)

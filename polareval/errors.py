@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+_LONGEST = 100  # letters of a value in a message
+
 
 class PolarevalError(Exception):
     """Something in the data, the arguments or the setup that the user can put right."""
@@ -14,7 +16,7 @@ class NeedsRows(PolarevalError):
 
 def listing(values: Iterable[object], most: int = 8) -> str:
     """Quote the values as a phrase such as `"a", "b" and "c"`, cut short after `most`."""
-    quoted = [f'"{value}"' for value in values]
+    quoted = [f'"{text[:_LONGEST]}…"' if len(text) > _LONGEST else f'"{text}"' for text in map(str, values)]
     if len(quoted) > most:
         quoted[most:] = [f"{len(quoted) - most:,} more"]
     return " and ".join(filter(None, [", ".join(quoted[:-1]), *quoted[-1:]])) or "nothing"

@@ -82,12 +82,13 @@ class _Curve:
     def _fit(self, values: Array, hit: Array, weight: Array, square: Array) -> None:
         design = self.design(values)
         sides = [
-            Outcomes(side is hit, list(design[side, 1:].T), None, weight[side], np.array([0, side.sum()]))
+            Outcomes(side is hit, list(design[side, 1:].T), 0.0, weight[side], square[side], np.array([0, side.sum()]))
             for side in (hit, ~hit)
         ]
         start = np.zeros((1, design.shape[1]))
         start[0, 0] = logit(weight[hit].sum() / weight.sum())
-        (self.coefficients,), (inverse,) = newton(sides, start)
+        found = newton(sides, start)
+        (self.coefficients,), (inverse,) = found.coefficients, found.inverse
         self.settled = bool(np.isfinite(self.coefficients).all())
         self.fitted, self.directions = self.design(self.points) @ self.coefficients, self.design(self.points) @ inverse
         risks, pulls = expit(design @ self.coefficients), (design @ self.directions.T) ** 2
@@ -99,9 +100,16 @@ def _influence(curves: dict[int, _Curve], point: int, place: pl.Expr, hit: pl.Ex
     def at(group: Array, places: Array, hits: Array) -> Array:
         pulls = np.zeros(len(group))
         for number, curve in curves.items():
-            rows = slice(*group.searchsorted([number, number + 1]))
-            design = curve.design((places[rows] + 0.5) / _BINS)
-            pulls[rows] = (hits[rows] - expit(design @ curve.coefficients)) * (design @ curve.directions[point])
+            rows = np.flatnonzero(group == number)
+            if not len(rows):
+                continue
+            lowest = int(places[rows].min())
+            design = curve.design((np.arange(lowest, places[rows].max() + 1) + 0.5) / _BINS)
+            risks, pull = (
+                np.take(part, places[rows] - lowest)
+                for part in (expit(design @ curve.coefficients), design @ curve.directions[point])
+            )
+            pulls[rows] = (hits[rows] - risks) * pull
         return pulls
 
     return Influence(at, [place, hit], discrete=True)

@@ -1,27 +1,27 @@
 """Metrics of whether probabilities come true: the calibration error, and the slope and intercept of a refit."""
 
-from collections.abc import Callable
-from copy import copy
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import polars as pl
 
-from polareval.engine.metrics.base import ANY, NOT_FOR_TAGS, AnyMetric, Fit, interleaved
+from polareval.engine.metrics.base import ANY, NOT_FOR_TAGS, AnyMetric, Fit, Wanted, interleaved
 from polareval.engine.metrics.means import Row
-from polareval.engine.reduce.sides import Side
-from polareval.engine.reduce.sweep import sweep_of
+from polareval.engine.reduce.sides import Side, in_parallel
+from polareval.engine.reduce.sweep import Sweep, sweep_of
 from polareval.engine.reduce.view import View
 from polareval.engine.stats import intervals
 from polareval.engine.stats.intervals import Array, Bounds, Estimate, Noise, quiet
-from polareval.engine.stats.logistic import Outcomes, expit, logit, newton
+from polareval.engine.stats.logistic import Logistic, Outcomes, expit, logit, newton
 from polareval.engine.stats.significance import as_student
 from polareval.engine.stats.variance import Influence, unbiased
 from polareval.inputs.table import Model
 
 _ECE_BINS = 10
-_THINNED = 20_000  # rows that give a long table's fit its start
+_MERGED, _PART = 5_000, 1 << 15  # rows of a long side: for the start of its fit, and at a time
 
 
 def uniform_bin(score: pl.Expr, bins: int) -> pl.Expr:
@@ -85,15 +85,15 @@ class CalibrationError(AnyMetric):
         )
 
 
-@dataclass(frozen=True, eq=False)
-class _Refit:
+class _Refit(NamedTuple):
     """One coefficient of one class's logistic fit, by group."""
 
     value: Array
     variance: Array
     size: Array
     left_out: Array
-    influence: Influence
+    coefficients: Array
+    direction: Array  # how the value moves with the gradient in each coefficient
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -102,9 +102,18 @@ class Recalibration(AnyMetric):
 
     free_slope: bool  # the slope; or else the intercept, with the slope held at 1
 
+    @classmethod
+    def fit_all(cls, metrics: Sequence[Self], view: View, wanted: Wanted) -> list[Fit]:
+        found: dict[Recalibration, list[_Refit]] = {metric: [] for metric in metrics}
+        for code in view.table.reported:
+            sweep = sweep_of(view, code)
+            by_part = in_parallel(partial(_refits, metrics), sweep.parts(), sweep.size)
+            for metric, parts in zip(metrics, zip(*by_part, strict=True), strict=True):
+                found[metric].append(_Refit(*map(np.concatenate, zip(*parts, strict=True))))
+        return [metric._fit(view, found[metric]) for metric in metrics]
+
     @quiet
-    def fit(self, view: View) -> Fit:
-        found = [self._of_class(view, code) for code in view.table.reported]
+    def _fit(self, view: View, found: Sequence[_Refit]) -> Fit:
         value, variance, size, left_out = (
             interleaved([getattr(one, part) for one in found]) for part in ("value", "variance", "size", "left_out")
         )
@@ -116,44 +125,44 @@ class Recalibration(AnyMetric):
             z = np.maximum(noise.z, as_student(noise.z, 2 * size))  # the fit rests on the rarer outcome
             return intervals.only_where(size > 1 + 1e-9, intervals.normal(value, replace(noise, z=z)))
 
-        return Fit(estimate, lambda: [one.influence for one in found], bounds, variance)
+        def influences() -> list[Influence]:
+            rows = [Row(view.table, view.model, code) for code in view.table.reported]
+            pulls = [_pull(one.coefficients, one.direction) for one in found]
+            return [Influence(pull, [row.hit, row.risk]) for pull, row in zip(pulls, rows, strict=True)]
 
-    def _of_class(self, view: View, code: int) -> _Refit:
-        sweep = sweep_of(view, code)
-        positives, negatives = _Logits(sweep.positives), _Logits(sweep.negatives)
-        possible = (positives.total > 0) & (negatives.total > 0)
-        if self.free_slope:  # where one threshold parts the classes, a steeper line always fits better
+        return Fit(estimate, influences, bounds, variance)
+
+
+@quiet
+def _refits(metrics: Sequence[Recalibration], sweep: Sweep) -> list[_Refit]:
+    sides = positives, negatives = _Logits(sweep.positives, True), _Logits(sweep.negatives, False)
+    size, found = np.minimum(positives.size, negatives.size), []
+    for metric in metrics:
+        free, possible = metric.free_slope, size > 0
+        if free:  # where one threshold parts the classes, a steeper line always fits better
             possible &= (negatives.highest > positives.lowest) & (positives.highest > negatives.lowest)
-        start = np.tile([0.0, 1.0] if self.free_slope else [0.0], (len(possible), 1))
-        start[~possible] = np.nan
-        if len(possible) == 1 and sweep.size > 5 * _THINNED:
-            rough, _ = newton(
-                [self._outcomes(side.thinned(), side is positives) for side in (positives, negatives)], start
-            )
-            start = np.where(np.isnan(rough), start, rough)
-        sides = [self._outcomes(side, side is positives) for side in (positives, negatives)]
-        coefficients, inverse = newton(sides, start)
-        if (lost := possible & np.isnan(coefficients[:, -1])).any():  # risks far off: start from the prevalence
-            start[lost, 0], start[lost, 1:] = np.log(positives.total / negatives.total)[lost], 0
-            if not self.free_slope:
-                start[lost, 0] -= ((positives.mean + negatives.mean) / 2)[lost]
-            coefficients, inverse = newton(sides, start)
+        start = np.where(possible[:, None], [0.0, 1.0] if free else [0.0], np.nan)
+        fit = _settled([part for side in sides for part in side.outcomes(free, merged=True)], start, sides)
+        if any(side.long for side in sides):
+            fit = newton([part for side in sides for part in side.outcomes(free)], fit.coefficients, 1e-4)
+        direction = fit.inverse[:, -1]
+        variance = np.einsum("gi,gij,gj->g", direction, fit.scatter, direction) * unbiased(size)
+        left_out = positives.left_out | negatives.left_out
+        found.append(_Refit(fit.coefficients[:, -1], variance, size, left_out, fit.coefficients, direction))
+    return found
 
-        # Huber's sandwich, which holds with weights and where the line is not the truth.
-        direction = inverse[:, -1]
-        scatter = sum(
-            side.products(logits.squares * side.misses(coefficients) ** 2)
-            for side, logits in zip(sides, (positives, negatives), strict=True)
-        )
-        size = np.minimum(positives.size, negatives.size)
-        variance = np.einsum("gi,gij,gj->g", direction, scatter, direction) * unbiased(size)
-        row = Row(view.table, view.model, code)
-        influence = Influence(_pull(coefficients, direction), [row.hit, row.risk])
-        return _Refit(coefficients[:, -1], variance, size, positives.left_out | negatives.left_out, influence)
 
-    def _outcomes(self, side: "_Logits", hit: bool) -> Outcomes:
-        features, offset = ([side.values], None) if self.free_slope else ([], side.values)
-        return Outcomes(hit, features, offset, side.weights, side.starts)
+def _settled(parts: Sequence[Outcomes], start: Array, sides: Sequence["_Logits"]) -> Logistic:
+    """From perfect calibration, or where the risks are too far off for that, from the prevalence."""
+    fit, (positives, negatives) = newton(parts, start), sides
+    lost = ~np.isnan(start[:, 0]) & np.isnan(fit.coefficients[:, 0])
+    if not lost.any():
+        return fit
+    again = np.zeros(start.shape)
+    again[:, 0] = np.log(positives.total / negatives.total)
+    if start.shape[1] == 1:
+        again[:, 0] -= (positives.lowest + negatives.highest) / 2
+    return newton(parts, np.where(lost[:, None], again, fit.coefficients))
 
 
 def _pull(coefficients: Array, direction: Array) -> Callable[[Array, Array, Array], Array]:
@@ -173,29 +182,36 @@ class _Logits:
     """One side of a sweep on the logit scale. Its end marks, and risks of 0 or 1, weigh nothing."""
 
     @quiet
-    def __init__(self, side: Side) -> None:
-        values, self.starts = logit(side.scores.astype(float, copy=False)), side.starts
-        finite, firsts = np.isfinite(values), side.starts[:-1]
-        self.weights = side.own_weights() * finite
-        self.squares = self.weights if side.squares is side.weights else side.own_weights(squared=True) * finite
-        self.left_out = np.add.reduceat(np.isinf(values), firsts) > 0
-        values[~finite] = np.nan
-        self.lowest, self.highest = np.fmin.reduceat(values, firsts), np.fmax.reduceat(values, firsts)
-        values[~finite] = 0
-        self.values, self.total = values, np.add.reduceat(self.weights, firsts)
-        self.size = np.nan_to_num(self.total**2 / np.add.reduceat(self.squares, firsts))
+    def __init__(self, side: Side, hit: bool) -> None:
+        self.hit, self.starts, firsts = hit, side.starts, side.starts[:-1]
+        self.long = len(firsts) == 1 and len(side.scores) > 2 * _MERGED
+        self.values, self.weights = logit(side.scores.astype(float, copy=False)), side.own_weights()
+        self.squares = self.weights if side.squares is side.weights else side.own_weights(squared=True)
+        outside = np.flatnonzero(~np.isfinite(self.values))
+        self.left_out = np.diff(outside.searchsorted(side.starts)) > 1
+        self.values[outside] = np.nan
+        self.lowest, self.highest = np.fmin.reduceat(self.values, firsts), np.fmax.reduceat(self.values, firsts)
+        self.values[outside] = self.weights[outside] = self.squares[outside] = 0
+        self.total = np.add.reduceat(self.weights, firsts)
+        self.size = np.where(self.total > 0, self.total**2 / np.add.reduceat(self.squares, firsts), 0)
 
-    @property
-    def mean(self) -> Array:
-        return np.asarray(np.add.reduceat(self.weights * self.values, self.starts[:-1]) / self.total)
+    @cached_property
+    @quiet
+    def _merged(self) -> list[Array]:
+        firsts = np.arange(0, len(self.values), len(self.values) // _MERGED)
+        weights, sums = (np.add.reduceat(part, firsts) for part in (self.weights, self.weights * self.values))
+        return [np.nan_to_num(sums / weights), weights, weights]
 
-    def thinned(self) -> "_Logits":
-        """Of one group, runs of neighbouring rows merged."""
-        thin, firsts = copy(self), np.arange(0, len(self.values), len(self.values) // _THINNED + 1)
-        thin.weights = np.add.reduceat(self.weights, firsts)
-        thin.values = np.nan_to_num(np.add.reduceat(self.weights * self.values, firsts) / thin.weights)
-        thin.starts = np.array([0, len(firsts)])
-        return thin
+    def outcomes(self, free_slope: bool, *, merged: bool = False) -> list[Outcomes]:
+        """A long side comes in parts that stay in the processor's cache; or with neighbours merged, for a start."""
+        columns = self._merged if merged and self.long else [self.values, self.weights, self.squares]
+        parts = []
+        for first in range(0, len(columns[0]), _PART if self.long else len(columns[0])):
+            values, weights, squares = (column[first : first + _PART] if self.long else column for column in columns)
+            starts = np.array([0, len(values)]) if self.long else self.starts
+            features, offset = ([values], 0.0) if free_slope else ([], values)
+            parts.append(Outcomes(self.hit, features, offset, weights, squares, starts))
+        return parts
 
 
 _REFIT: dict[str, Any] = {

@@ -3,7 +3,8 @@
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import combinations_with_replacement
 from typing import Any, Self
 
 import numpy as np
@@ -107,7 +108,7 @@ class Means:
     terms: Array  # by term first
     sizes: Array  # the effective number of rows
     doubt: Array  # the mean probability left to all but the likeliest class, where the metric asks for it
-    as_share: Array  # the effective number of rows, if the one term is 0 or 1
+    as_share: Callable[[], Array]  # the effective number of rows, if the one term is 0 or 1
 
 
 def _on_log_scale(value: Array, noise: Noise) -> Bounds:
@@ -130,7 +131,7 @@ def _loss_bounds(cost_of_miss: Callable[[Array, int], Array]) -> Callable[[Means
 
 
 def _share_bounds(means: Means, noise: Noise) -> Bounds:
-    return noise.around(means.value, means.as_share)
+    return noise.around(means.value, means.as_share())
 
 
 def _rate_bounds(means: Means, noise: Noise) -> Bounds:
@@ -199,67 +200,77 @@ class MeanMetric(AnyMetric):
     @classmethod
     @quiet
     def fit_all(cls, metrics: Sequence[Self], view: View, wanted: Wanted) -> list[Fit]:
-        """One pass adds up the terms of all the metrics."""
-        table, columns, sums = view.table, dict[str, pl.Expr](), dict[str, pl.Expr]()
-        terms = {
-            metric: [
-                metric.terms(Row(table, view.model, code)) for code in table.reported[: None if metric.per_class else 1]
-            ]
-            for metric in metrics
-        }
-        for i, term in enumerate(term for by_class in terms.values() for own in by_class for term in own):
-            columns[f"__term{i}"], column = term.cast(pl.Float64), pl.col(f"__term{i}")
-            sums[f"plain{i}"] = view.sum(column)
-            if wanted != "value":
-                sums |= {f"cross{i}": view.sum(column, 2), f"second{i}": view.sum(column * column, 2)}
+        """One pass adds up the terms of all the metrics, and their products where that spares a second pass."""
+        table, sums = view.table, dict[str, pl.Expr]()
+        terms, columns = dict[tuple[MeanMetric, int], dict[str, pl.Expr]](), dict[str, pl.Expr]()
+        for metric in metrics:
+            for code in table.reported if metric.per_class else table.reported[:1]:
+                given = metric.terms(Row(table, view.model, code))
+                own = {f"__term{i}": term.cast(pl.Float64) for i, term in enumerate(given, len(columns))}
+                terms[metric, code] = own
+                columns |= own
+                sums |= {name: view.sum(pl.col(name)) for name in own}
+                if wanted != "value" and view.weight is not None:
+                    sums |= {f"{name} squared weights": view.sum(pl.col(name), 2) for name in own}
+                if wanted == "variance" and len(own) <= 2:
+                    pairs = combinations_with_replacement(own, 2)
+                    sums |= {a + b: view.sum(pl.col(a) * pl.col(b), 2) for a, b in pairs}
         if wanted != "value" and any(metric.asks_doubt for metric in metrics):
             sums["doubt"] = view.sum(1 - Row(table, view.model, 0).likeliest)
         found = view.totals(sums, columns=columns)
         dense = {name: view.dense(found, name) for name in sums}
-        places = iter(range(len(columns)))
-        return [
-            metric._fit(view, own, [[next(places) for _ in one] for one in own], dense) for metric, own in terms.items()
-        ]
+        return [metric._fit(view, [own for (m, _), own in terms.items() if m is metric], dense) for metric in metrics]
 
     @quiet
-    def _fit(self, view: View, terms: list[Sequence[pl.Expr]], places: list[list[int]], sums: dict[str, Array]) -> Fit:
-        tally, nothing = view.tally, np.full(view.group_count, np.nan)
-        weight, square = tally.totals[1:]
-        means = [np.array([sums[f"plain{i}"] / weight for i in own]) for own in places]
+    def _fit(self, view: View, terms: list[dict[str, pl.Expr]], sums: dict[str, Array]) -> Fit:
+        """`terms` are by class and name."""
+        weight, square = view.tally.totals[1:]
+        means = [np.array([sums[name] / weight for name in own]) for own in terms]
         value = interleaved([self._value(own) for own in means]).clip(*self.limits)
-        sizes = np.repeat(tally.sizes, len(terms))
-        variance, as_share = None, sizes
-        if self.combine is None and len(terms) == 1:  # its influence is the term itself, whose sums are at hand
-            total, cross, second = (sums.get(f"{kind}{places[0][0]}", nothing) for kind in ("plain", "cross", "second"))
-            variance = (second - 2 * value * cross + value**2 * square).clip(0) / weight**2 * unbiased(sizes)
-            as_share = intervals.effective_size(total, weight, cross, square)
-        by_term = np.array([interleaved(term) for term in zip(*means, strict=True)])
-        found = Means(view, value, by_term, sizes, sums.get("doubt", nothing) / weight, as_share)
+        sizes, first = np.repeat(view.tally.sizes, len(terms)), next(iter(terms[0]))
+        by_squares = {name: sums.get(f"{name} squared weights", sums[name]) for own in terms for name in own}
+
+        def variance_of(names: list[str], mean: Array) -> Array:
+            """The squares of its influence, multiplied out."""
+            slopes, total = self._slopes(mean, weight), np.zeros(len(weight))
+            for (i, a), (j, b) in combinations_with_replacement(enumerate(names), 2):
+                product = sums[a + b] - mean[i] * by_squares[b] - mean[j] * by_squares[a] + mean[i] * mean[j] * square
+                total += (1 if i == j else 2) * slopes[i] * slopes[j] * product
+            return np.asarray(total.clip(0) * unbiased(view.tally.sizes))
 
         @quiet
         def bounds(noise: Noise) -> Bounds:
-            return intervals.only_where(
-                (sizes > 1 + 1e-9) | (self.interval is _share_bounds), self.interval(found, noise)
+            by_term = np.array([interleaved(term) for term in zip(*means, strict=True)])
+            as_share = partial(intervals.effective_size, sums[first], weight, by_squares[first], square)
+            found = self.interval(
+                Means(view, value, by_term, sizes, sums.get("doubt", weight) / weight, as_share), noise
             )
+            return found if self.interval is _share_bounds else intervals.only_where(sizes > 1 + 1e-9, found)
 
         def influences() -> list[Influence]:
-            return [self._influence(own, mean, weight) for own, mean in zip(terms, means, strict=True)]
+            return [self._influence(list(own.values()), mean, weight) for own, mean in zip(terms, means, strict=True)]
 
+        variance = None
+        if first + first in sums:
+            variance = interleaved([variance_of(list(own), mean) for own, mean in zip(terms, means, strict=True)])
         return Fit(replace(Estimate.of(value), size=sizes), influences, bounds, variance)
+
+    def _slopes(self, means: Array, weight: Array) -> list[Array]:
+        """An imaginary step gives the slopes of plain arithmetic with no rounding (Squire and Trapp 1998)."""
+        return [self._value(means + _TINY * 1j * unit[:, None]).imag / _TINY / weight for unit in np.eye(len(means))]
 
     def _value(self, means: Array) -> Array:
         return np.asarray(means[0] if self.combine is None else self.combine(*means))
 
     @quiet
     def _influence(self, terms: Sequence[pl.Expr], means: Array, weight: Array) -> Influence:
-        # An imaginary step gives the slopes of plain arithmetic with no rounding (Squire and Trapp 1998).
-        slopes = [self._value(means + _TINY * 1j * unit[:, None]).imag / _TINY / weight for unit in np.eye(len(means))]
+        slopes = self._slopes(means, weight)
 
         def at(group: Array, *columns: Array) -> Array:
             parts = zip(slopes, means, columns, strict=True)
             return np.asarray(sum(slope[group] * (column - mean[group]) for slope, mean, column in parts))
 
-        return Influence(quiet(at), [term.cast(pl.Float64) for term in terms])
+        return Influence(quiet(at), terms)
 
 
 def _squared_error(row: Row) -> pl.Expr:

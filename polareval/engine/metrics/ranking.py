@@ -125,7 +125,14 @@ class RankingMetric(AnyMetric):
         used = list(dict.fromkeys(metric.kernel for metric in shared))
 
         def of_class(code: int) -> dict[Kernel, Swept]:
-            return swept(used, sweep_of(view, code), uncertain, wanted == "influence" or (uncertain and averaging))
+            if wanted == "influence" or (uncertain and averaging):
+                return swept(used, sweep_of(view, code), True, True)
+            # Values and variances are small, and serve intervals at any level.
+            known = {kernel: view.cache.peek((view.name, kernel, code)) for kernel in used}
+            if all(known.values()):
+                return known
+            found = swept(used, sweep_of(view, code), uncertain, False)
+            return {k: view.cache.put((view.name, k, code), one) for k, one in found.items()} if uncertain else found
 
         by_class = dict(zip(codes, in_parallel(of_class, codes, view.model.rows), strict=True)) if shared else {}
         fits = []

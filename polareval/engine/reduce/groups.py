@@ -36,7 +36,8 @@ def _coded(key: pl.Series) -> tuple[pl.Series, Array]:
             values = (plain.cast(pl.Int64).fill_null(high + 1) if plain.has_nulls() else plain).to_numpy()
             codes = np.subtract(values, low, dtype=np.int64, casting="unsafe") if low else values
             used, numbers = _without_gaps(codes, high - low + 2)
-            found = pl.Series(key.name, [None if code > high else code for code in (used + low).tolist()], plain.dtype)
+            found = pl.Series(key.name, used[used <= high - low] + low).cast(plain.dtype)
+            found = found.extend_constant(None, 1) if len(found) < len(used) else found
             if isinstance(key.dtype, pl.Enum):
                 return key.dtype.categories[found].cast(key.dtype).alias(key.name), numbers
             return found.cast(key.dtype), numbers

@@ -26,9 +26,10 @@ def in_parallel(work: Callable[[T], R], items: Iterable[T], size: int) -> list[R
         return list(pool.map(work, items))
 
 
-def spans(length: int) -> list[slice]:
+def spans(length: int, size: int = 0) -> list[slice]:
     """So many rows in blocks, of which there is at least one."""
-    return [slice(start, min(start + BLOCK, length)) for start in range(0, max(length, 1), BLOCK)]
+    size = size or BLOCK
+    return [slice(start, min(start + size, length)) for start in range(0, max(length, 1), size)]
 
 
 def blocks(starts: Array) -> list[tuple[int, int]]:
@@ -104,6 +105,12 @@ class Side:
 
     def locate(self, values: Array, starts: Array, side: Literal["left", "right"] = "left") -> Array:
         """Where values, in groups that begin at `starts`, would go among these scores."""
+        if len(starts) == 2 and len(values) > 1000:  # only the scores between the values' extremes matter
+            low, high = (
+                self.scores.searchsorted(np.fmin.reduce(values)),
+                self.scores.searchsorted(values.max(), "right"),
+            )
+            return np.asarray(self.scores[low:high].searchsorted(values, side) + low)
         if len(starts) == 2:
             return self.scores.searchsorted(values, side)
         places = np.empty(len(values), np.int64)

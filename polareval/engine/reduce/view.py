@@ -179,6 +179,22 @@ class View:
             return groups, numbers
         return groups.filter(pl.Series(occurs)), (occurs.cumsum() - 1).clip(0).astype(numbers.dtype).take(numbers)
 
+    def cluster_numbers(self, cluster: str) -> tuple[Array, Array, Array]:
+        """Held rows in units of a group and a cluster: each row's unit, each unit's group, and whether it has no id."""
+        rows, keep = self.table.rows, self.model.keep
+
+        def make() -> tuple[Array, Array, Array]:
+            ids, numbers = rows.cache.get(
+                ("clusters", cluster), lambda: group_numbers(rows.values([rows.column(cluster)]))
+            )
+            kept = self.rows.values([NARROW_GROUP, pl.lit(pl.Series("cluster", numbers))], keep)
+            units, unit = group_numbers([column.alias(str(i)) for i, column in enumerate(kept)])
+            group, code = (column.to_numpy().astype(np.intp) for column in units)
+            return unit, group, ids.to_series().is_null().to_numpy()[code]
+
+        shared = self.name is not None and keep.meta.is_literal()
+        return rows.cache.get(("units", self.name, cluster), make) if shared else make()
+
     @property
     def groups(self) -> pl.DataFrame:
         """The keys of each group."""

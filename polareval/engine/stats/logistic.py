@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
+from polareval.engine.reduce.sides import in_parallel, per_member
 from polareval.engine.stats.intervals import Array, quiet
 
-_MOST_STEPS, _CLOSE = 100, 1e-7
+_MOST_STEPS = 100
 
 
 @quiet
@@ -26,59 +28,63 @@ class Outcomes:
 
     hit: bool
     features: Sequence[Array]  # besides the constant
-    offset: Array | None
+    offset: Array | float
     weights: Array
+    squares: Array
     starts: Array
 
-    def add_up(self, values: Array, *factors: Array | None) -> Array:
-        for factor in factors:
-            values = values if factor is None else values * factor
-        return np.add.reduceat(values, self.starts[:-1])
 
-    def misses(self, coefficients: Array) -> Array:
-        """The probability given to the other outcome."""
-        sizes = np.diff(self.starts)
-        constant, *slopes = (column if len(column) == 1 else np.repeat(column, sizes) for column in coefficients.T)
-        linear = constant + (np.zeros(len(self.weights)) if self.offset is None else self.offset)
-        for slope, feature in zip(slopes, self.features, strict=True):
-            linear += slope * feature
-        return expit(-linear if self.hit else linear)
+@dataclass(frozen=True, eq=False)
+class Logistic:
+    """By group."""
 
-    def products(self, amounts: Array) -> Array:
-        """By group, the sums of the amounts times each pair of features."""
-        design = [None, *self.features]
-        sums = np.empty((len(self.starts) - 1, len(design), len(design)))
-        for i, first in enumerate(design):
-            scaled = amounts if first is None else amounts * first
-            for j in range(i + 1):
-                sums[:, i, j] = sums[:, j, i] = self.add_up(scaled, design[j])
-        return sums
+    coefficients: Array  # NaN where they do not settle
+    inverse: Array  # of the information
+    scatter: Array  # of the rows' gradients, which between two inverses is Huber's sandwich variance
 
 
 @quiet
-def newton(sides: Sequence[Outcomes], start: Array) -> tuple[Array, Array]:
-    """The coefficients by group, NaN where they do not settle, and the inverse of the information there."""
-    coefficients, step = start.astype(float), np.zeros(start.shape)
-    best = np.full(len(start), -np.inf)
+def newton(parts: Sequence[Outcomes], start: Array, tolerance: float = 1e-7) -> Logistic:
+    """The last step, which is within the tolerance, leaves an error of about its square."""
+    coefficients, step, best = start.astype(float), np.zeros(start.shape), np.full(len(start), -np.inf)
     for _ in range(_MOST_STEPS):
-        likelihood, gradient, information = np.zeros(len(start)), np.zeros(start.shape), np.zeros(1)
-        for side in sides:
-            misses = side.misses(coefficients)
-            residual, right = side.weights * misses, 1 - misses
-            likelihood += side.add_up(np.log(right.clip(1e-300)), side.weights)
-            sums = np.column_stack([side.add_up(residual, feature) for feature in (None, *side.features)])
-            gradient += sums if side.hit else -sums
-            information = information + side.products(residual * right)
+        found = in_parallel(partial(_sums, coefficients), parts, sum(len(part.weights) for part in parts))
+        likelihood, gradient, information, scatter = (np.sum(sums, axis=0) for sums in zip(*found, strict=True))
         inverse = _inverted(information)
-        # A step that made things worse is halved.
-        worse = likelihood < best - 1e-9 * np.abs(best)
+        worse = likelihood < best - 1e-9 * np.abs(best)  # such a step is halved
         best = np.where(worse, best, likelihood)
         step = np.where(worse[:, None], step / 2, np.einsum("gij,gj->gi", inverse, gradient))
         coefficients += np.where(worse[:, None], -step, step)
-        moving = worse | (np.abs(step) > _CLOSE * (1 + np.abs(coefficients))).any(axis=1)
+        moving = worse | (np.abs(step) > tolerance * (1 + np.abs(coefficients))).any(axis=1)
         if not moving.any():
             break
-    return np.where(moving[:, None], np.nan, coefficients), inverse
+    return Logistic(np.where(moving[:, None], np.nan, coefficients), inverse, scatter)
+
+
+@quiet
+def _sums(coefficients: Array, rows: Outcomes) -> tuple[Array, Array, Array, Array]:
+    """By group: the log likelihood, its gradient, the information and the scatter."""
+
+    def add_up(values: Array, feature: Array | None = None) -> Array:
+        return np.add.reduceat(values if feature is None else values * feature, rows.starts[:-1])
+
+    def products(amounts: Array) -> Array:
+        sums = np.empty((len(coefficients), len(design), len(design)))
+        for i, feature in enumerate(design):
+            scaled = amounts if feature is None else amounts * feature
+            for j in range(i + 1):
+                sums[:, i, j] = sums[:, j, i] = add_up(scaled, design[j])
+        return sums
+
+    design, sign = [None, *rows.features], 1 if rows.hit else -1
+    constant, *slopes = (per_member(column, rows.starts) for column in coefficients.T)
+    linear = constant + rows.offset + sum(slope * x for slope, x in zip(slopes, rows.features, strict=True))
+    odds = np.exp((-sign * linear).clip(max=300))  # of the other outcome
+    right = 1 / (1 + odds)
+    wrong = odds * right
+    residual = rows.weights * wrong
+    gradient = sign * np.column_stack([add_up(residual, feature) for feature in design])
+    return add_up(np.log(right), rows.weights), gradient, products(residual * right), products(rows.squares * wrong**2)
 
 
 def _inverted(matrices: Array) -> Array:

@@ -1,14 +1,18 @@
 """The variance of any estimate: its influence, summed within each row or cluster, squared and added up."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import polars as pl
 
-from polareval.engine.reduce.view import GROUP, View, per_row
+from polareval.engine.reduce.sides import in_parallel, spans
+from polareval.engine.reduce.view import GROUP, NARROW_GROUP, View, per_row
 from polareval.engine.stats.intervals import Array, Noise, quiet
 from polareval.engine.stats.significance import as_student
+
+_SPAN = 1 << 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,12 +45,26 @@ class Variance:
 
 @dataclass(frozen=True, eq=False)
 class _Sums:
-    """Weighted influence added up in parts of the rows: itself, its size, its square and its fourth power."""
+    """Weighted influence, added up in each unit: its square; and for clusters itself and its size, or else its
+    fourth power."""
 
-    plain: Array
-    absolute: Array
     second: Array
-    fourth: Array
+    plain: Array = field(default_factory=lambda: np.empty(0))
+    absolute: Array = field(default_factory=lambda: np.empty(0))
+    fourth: Array = field(default_factory=lambda: np.empty(0))
+
+
+@dataclass(frozen=True, eq=False)
+class _Units:
+    """The clusters within each group; or without clusters, the groups."""
+
+    group: Array
+    loose: Array  # whether it holds the rows that have no id
+    weight: Array
+    square: Array
+
+
+_Added = tuple[_Units, Iterable[_Sums]]
 
 
 @quiet
@@ -57,12 +75,17 @@ def unbiased(size: Array) -> Array:
 
 def variances(view: View, influences: Sequence[Influence]) -> list[Variance]:
     """All in one pass over the rows, or two if only some are discrete."""
+    by_method: dict[Callable[..., _Added], list[Influence]] = {}
+    for influence in influences:
+        if view.table.rows.held and (view.table.cluster or not influence.discrete):
+            by_method.setdefault(_over_held_rows, []).append(influence)
+        else:
+            by_method.setdefault(_over_cells if influence.discrete else _over_rows, []).append(influence)
     found: dict[Influence, Variance] = {}
-    for discrete, add_up in ((True, _over_cells), (False, _over_rows)):
-        if chosen := [influence for influence in influences if influence.discrete == discrete]:
-            parts, sums = add_up(view, chosen)
-            finish = _Clusters(view, parts).variance if view.table.cluster else _Rows(view, parts).variance
-            found |= {influence: finish(one, influence.corrected) for influence, one in zip(chosen, sums, strict=True)}
+    for add_up, chosen in by_method.items():
+        units, sums = add_up(view, chosen)
+        finish = (_Clusters if view.table.cluster else _Rows)(view, units).variance
+        found |= {influence: finish(own, influence.corrected) for influence, own in zip(chosen, sums, strict=True)}
     return [found[influence] for influence in influences]
 
 
@@ -112,36 +135,87 @@ def tallied(view: View, influences: Sequence[Influence]) -> tuple[pl.DataFrame, 
     return parts, [[codes[name] for name in own] for own in names]
 
 
-def _over_cells(view: View, influences: Sequence[Influence]) -> tuple[pl.DataFrame, Iterator[_Sums]]:
+def _added(add: Callable[[Array], Array], pull: Array, powers: Sequence[Array | None], by_cluster: bool) -> _Sums:
+    """`powers` are the rows' or cells' weights to the first, second and fourth power; None for all 1."""
+
+    def weighted(values: Array, power: int) -> Array:
+        return values if powers[power] is None else values * powers[power]
+
+    square = pull * pull
+    if by_cluster:
+        return _Sums(add(weighted(square, 1)), add(plain := weighted(pull, 0)), add(np.abs(plain)))
+    return _Sums(add(weighted(square, 1)), fourth=add(weighted(square * square, 2)))
+
+
+def _units_of(view: View, parts: pl.DataFrame) -> tuple[_Units, Callable[[Array], Array]]:
+    """The units of sorted totals, and the way to add any amounts of those up in them."""
+    keys = ["g", *_by_cluster(view)]
+    unit = parts.select(pl.struct(keys).rle_id()).to_series().to_numpy().astype(np.intp)
+    firsts = np.flatnonzero(np.diff(unit, prepend=-1))
+    add = partial(np.bincount, unit, minlength=len(firsts))
+    weight, square = (add(parts[name].to_numpy()) for name in ("power1", "power2"))
+    return _Units(parts["g"].to_numpy()[firsts], parts[keys[-1]].is_null().to_numpy()[firsts], weight, square), add
+
+
+def _over_cells(view: View, influences: Sequence[Influence]) -> _Added:
     parts, columns = tallied(view, influences)
-    group, weight, square, fourth = (parts[name].to_numpy() for name in ("g", "power1", "power2", "power4"))
-    pulls = (influence.at(group, *own) for influence, own in zip(influences, columns, strict=True))
-    return parts, (_Sums(weight * p, weight * np.abs(p), square * p**2, fourth * (p**2) ** 2) for p in pulls)
+    (units, add), powers = _units_of(view, parts), [parts[name].to_numpy() for name in _powers(view)]
+    pulls = (influence.at(parts["g"].to_numpy(), *own) for influence, own in zip(influences, columns, strict=True))
+    return units, (_added(add, pull, powers, bool(view.table.cluster)) for pull in pulls)
 
 
-def _over_rows(view: View, influences: Sequence[Influence]) -> tuple[pl.DataFrame, Iterator[_Sums]]:
+def _over_rows(view: View, influences: Sequence[Influence]) -> _Added:
+    """In a query, which can be streamed or run on Spark."""
     pulls = {f"__pull{i}": per_row(one.at, GROUP, *one.columns) for i, one in enumerate(influences)}
-    sums, by = _powers(view), _by_cluster(view)
-    for i, pull in enumerate(map(pl.col, pulls)):
-        sums[f"second{i}"] = view.sum(pull * pull, 2)
+    by, own = _by_cluster(view), []
+    for pull in map(pl.col, pulls):
+        sums = {"second": view.sum(pull * pull, 2)}
         if by:
-            sums |= {f"plain{i}": view.sum(pull), f"absolute{i}": view.sum(pull.abs())}
+            own.append(sums | {"plain": view.sum(pull), "absolute": view.sum(pull.abs())})
         else:
-            sums[f"fourth{i}"] = view.sum((pull * pull) * (pull * pull), 4)
-    parts = view.totals(sums, by, pulls)
+            own.append(sums | {"fourth": view.sum((pull * pull) * (pull * pull), 4)})
+    named = {f"{kind}{i}": total for i, sums in enumerate(own) for kind, total in sums.items()}
+    parts = view.totals(_powers(view) | named, by, pulls)
+    found = (_Sums(**{kind: parts[f"{kind}{i}"].to_numpy() for kind in sums}) for i, sums in enumerate(own))
+    return _units_of(view, parts)[0], found
 
-    def column(name: str) -> Array:
-        return parts[name].to_numpy() if name in sums else np.empty(0)
 
-    kinds = ("plain", "absolute", "second", "fourth")
-    return parts, (_Sums(*(column(f"{kind}{i}") for kind in kinds)) for i in range(len(pulls)))
+def _over_held_rows(view: View, influences: Sequence[Influence]) -> _Added:
+    """In NumPy, where numbered units spare a group-by and a sort."""
+    cluster, rows, keep = view.table.cluster, view.rows, view.model.keep
+    factors = [view.factor(power) for power in (1, 2, 4)]
+    powers = [None if f is None else rows.values([f.cast(pl.Float64)], keep)[0].to_numpy() for f in factors]
+    group = rows.values([NARROW_GROUP], keep)[0].to_numpy()
+    unit, of_unit, loose = view.cluster_numbers(cluster) if cluster else (group, np.arange(view.group_count), group[:0])
+
+    def adding(span: slice) -> Callable[[Array], Array]:
+        if len(of_unit) == 1:
+            return partial(np.sum, keepdims=True)
+        return partial(np.bincount, unit[span].astype(np.intp), minlength=len(of_unit))
+
+    def sums_of(influence: Influence) -> _Sums:
+        columns = rows.values(influence.columns, keep)
+
+        def of_span(span: slice) -> _Sums:
+            given = [column[span.start : span.stop].to_numpy() for column in columns]
+            if influence.discrete:
+                given = [column.astype(np.intp) for column in given]
+            pull = influence.at(group[span].astype(np.intp), *given)
+            return _added(adding(span), pull, [None if p is None else p[span] for p in powers], bool(cluster))
+
+        # Each span has its own sum for every unit, so it is no shorter than those are many.
+        parts = in_parallel(of_span, spans(len(group), max(_SPAN, 2 * len(of_unit))), len(group))
+        return _Sums(*map(sum, zip(*((p.second, p.plain, p.absolute, p.fourth) for p in parts), strict=True)))  # type: ignore[arg-type]
+
+    weight, square = (np.bincount(unit, power, len(of_unit)) if cluster else loose for power in powers[:2])
+    return _Units(of_unit, loose, weight, square), map(sums_of, influences)
 
 
 class _Rows:
     """Each row is a unit."""
 
-    def __init__(self, view: View, parts: pl.DataFrame) -> None:
-        self.group, self.groups, self.sizes = parts["g"].to_numpy(), view.group_count, view.tally.sizes
+    def __init__(self, view: View, units: _Units) -> None:
+        self.group, self.groups, self.sizes = units.group, view.group_count, view.tally.sizes
 
     @quiet
     def variance(self, sums: _Sums, corrected: bool) -> Variance:
@@ -154,15 +228,11 @@ class _Clusters:
     """Each cluster is a unit within each group. So is each row that has no id."""
 
     @quiet
-    def __init__(self, view: View, parts: pl.DataFrame) -> None:
-        self.groups, self.sizes = view.group_count, view.tally.sizes
-        self.unit = parts.select(pl.struct("g", "cluster").rle_id()).to_series().to_numpy().astype(np.intp)
-        firsts = np.flatnonzero(np.diff(self.unit, prepend=-1))
-        self.group, self.loose = parts["g"].to_numpy()[firsts], parts["cluster"].is_null().to_numpy()[firsts]
-        weight, square = (self._by_unit(parts[name].to_numpy()) for name in ("power1", "power2"))
-        total = self._by_group(weight)
-        self.leverage = np.where(self.loose, 0, weight / total[self.group])
-        self.units = np.nan_to_num(total**2 / self._by_group(np.where(self.loose, square, weight**2)))
+    def __init__(self, view: View, units: _Units) -> None:
+        self.group, self.groups, self.sizes, self.loose = units.group, view.group_count, view.tally.sizes, units.loose
+        total = self._by_group(units.weight)
+        self.leverage = np.where(self.loose, 0, units.weight / total[self.group])
+        self.units = np.nan_to_num(total**2 / self._by_group(np.where(self.loose, units.square, units.weight**2)))
 
     @quiet
     def variance(self, sums: _Sums, corrected: bool) -> Variance:
@@ -172,7 +242,7 @@ class _Clusters:
         the rows that matter, such as the positives, their pulls cancel however alike the rows are. So each
         also counts as if its rows pulled one way, times its share of the pull, which vanishes with many.
         """
-        plain, absolute, second = map(self._by_unit, (sums.plain, sums.absolute, sums.second))
+        plain, absolute, second = sums.plain, sums.absolute, sums.second
         hidden = np.nan_to_num(absolute**2 / self._by_group(absolute)[self.group])
         squares = np.where(self.loose, second, plain**2 / (1 - self.leverage) + hidden**2)
         value = self._by_group(squares)
@@ -182,9 +252,6 @@ class _Clusters:
         freedom = np.where(scatter > 0, np.minimum(2 * value**2 / scatter, self.units - 1), self.units - 1).clip(1)
         of_rows = self._by_group(second) * (1 if corrected else unbiased(self.sizes))
         return Variance(np.where(self.units > 1 + 1e-9, value, np.nan), of_rows, freedom, self.units)
-
-    def _by_unit(self, amounts: Array) -> Array:
-        return np.bincount(self.unit, amounts, len(self.group))
 
     def _by_group(self, amounts: Array) -> Array:
         return np.bincount(self.group, amounts, self.groups)
