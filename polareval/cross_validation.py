@@ -15,7 +15,7 @@ from polareval.errors import PolarevalError
 from polareval.estimators import Answers, answers_of, classifiers, judged
 from polareval.evaluation import Evaluation, evaluate
 from polareval.inputs.formats.cells import NA_WORDS
-from polareval.inputs.frames.arrays import is_table, with_arrays
+from polareval.inputs.frames.arrays import by_position, is_table, with_arrays
 from polareval.inputs.roles import Column, Threshold, as_list, kinds_of, name_of
 from polareval.inputs.sources import open_source
 from polareval.inputs.table import Table
@@ -60,7 +60,7 @@ def cross_validate(
         raise PolarevalError("Name the columns to fit on with features=, or pass X and y.")
     if isinstance(label, str) and label in names:
         raise PolarevalError(f'The label "{label}" is among the features, so every model would see the answer.')
-    given = {"label": label, "segments": segments, "cluster": groups}
+    given = {"label": by_position(label), "segments": segments, "cluster": by_position(groups)}
     table, roles = with_arrays(data if names or is_table(data) else None, given)
     if isinstance(roles["label"], Mapping):
         raise PolarevalError("cross_validate takes one class for each row. For tags, use from_estimators.")

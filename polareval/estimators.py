@@ -10,7 +10,7 @@ from polareval.engine.metrics import registry
 from polareval.engine.metrics.registry import Name
 from polareval.errors import PolarevalError, listing
 from polareval.evaluation import Evaluation, evaluate
-from polareval.inputs.frames.arrays import is_table
+from polareval.inputs.frames.arrays import by_position, is_table
 from polareval.inputs.labels import fold, spelling
 from polareval.inputs.roles import Threshold
 
@@ -54,7 +54,9 @@ def from_estimators(
         features = X[known] if known and is_table(X) and set(known) <= set(X.columns) else X
         answers[name] = answers_of(model, features, classes)
     roles = {"positive": positive, "threshold": threshold, "weight": weight, "cluster": cluster}
-    return judged(X if is_table(X) else None, y, answers, segments=segments, confidence=confidence, **roles)
+    return judged(
+        X if is_table(X) else None, by_position(y), answers, segments=segments, confidence=confidence, **roles
+    )
 
 
 def classifiers(estimators: Any) -> dict[str, Any]:

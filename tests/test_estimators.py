@@ -39,6 +39,15 @@ def test_a_frame_may_hold_the_label_and_segments_beside_the_features():
     )
 
 
+def test_rows_are_paired_by_position_as_scikit_learn_pairs_them():
+    frame = FRAME.to_pandas().sample(frac=1, random_state=0)
+    features = frame[["s", "t"]].reset_index(drop=True)
+    model = LogisticRegression().fit(features, frame["y"])
+    assert pe.from_estimators(model, features, frame["y"]).value("accuracy") == approx(
+        model.score(features, frame["y"])
+    )
+
+
 def test_a_class_that_the_model_never_saw_is_always_missed():
     ev = pe.from_estimators(LogisticRegression().fit(X, Y), X, np.r_[2, Y[1:]])
     assert ev.classes == ["0", "1", "2"] and ev.per_class()["recall"][2] == 0

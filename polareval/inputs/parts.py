@@ -23,6 +23,8 @@ class Part:
 
     column: str
     steps: Steps
+    is_printed: bool = False
+    """Whether the cells are vectors of numbers as text, which need not be JSON."""
 
     @property
     def name(self) -> str:
@@ -30,9 +32,12 @@ class Part:
 
     def value(self, cell: pl.Expr, dtype: pl.DataType | None) -> pl.Expr:
         """The part, which is null in a cell that lacks it. Of a text, it is a text."""
+        if self.is_printed:
+            numbers = cell.str.replace_all(_NUMPY_NUMBER, "$1").str.extract(_VECTOR).str.extract_all(_ELEMENT)
+            return numbers.list.get(int(self.steps[0]), null_on_oob=True)
         for at, step in enumerate(self.steps):
             if dtype == pl.String:
-                return _in_text(cell, self.steps[at:])
+                return _in_json(cell, self.steps[at:])
             if isinstance(dtype, pl.Struct) and isinstance(step, str):
                 fields = [field.name for field in dtype.fields]
                 cell, dtype = cell.struct[fields.index(step)], pl.Schema(dtype.to_schema())[step]
@@ -48,8 +53,12 @@ def parts_of(column: str, cells: pl.Series) -> list[Part]:
     """The parts that these cells of a column show. A column of plain values has none."""
     if not (cells.dtype.is_nested() or cells.dtype == pl.String):
         return []
-    values = cells.drop_nulls().to_list()
+    values = cells.drop_nulls().head(1 if isinstance(cells.dtype, pl.Array) else len(cells)).to_list()
     if cells.dtype == pl.String:
+        vectors = [found for text in values if (found := re.match(_VECTOR, re.sub(_NUMPY_NUMBER, r"\1", text)))]
+        if 2 * len(vectors) > len(values):
+            width = max(len(re.findall(_ELEMENT, found[1])) for found in vectors)
+            return [Part(column, (at,), is_printed=True) for at in range(width)]
         values = [_decoded(text) for text in values]
     return [Part(column, steps) for steps in dict.fromkeys(s for value in values for s in _leaves(value)) if steps]
 
@@ -65,23 +74,17 @@ def _leaves(value: object) -> Iterator[Steps]:
 
 
 def _decoded(text: str) -> object:
-    if vector := re.match(_VECTOR, re.sub(_NUMPY_NUMBER, r"\1", text)):
-        return re.findall(_ELEMENT, vector[1])
     if text.startswith(("{", "[")):
         with suppress(ValueError, RecursionError):
             return json.loads(text if '"' in text else text.replace("'", '"'))
     return text
 
 
-def _in_text(cell: pl.Expr, steps: Steps) -> pl.Expr:
+def _in_json(cell: pl.Expr, steps: Steps) -> pl.Expr:
     cell = cell.str.replace_all(_NUMPY_NUMBER, "$1")
     # Python prints a dict or a list as JSON does, but for its quotes.
     as_json = pl.when(cell.str.contains('"', literal=True)).then(cell).otherwise(cell.str.replace_all("'", '"'))
-    found = as_json.str.json_path_match("$" + "".join(f"[{json.dumps(step, ensure_ascii=False)}]" for step in steps))
-    if len(steps) > 1 or isinstance(steps[0], str):
-        return found
-    element = cell.str.extract(_VECTOR).str.extract_all(_ELEMENT).list.get(steps[0], null_on_oob=True)
-    return pl.coalesce(element, found)
+    return as_json.str.json_path_match("$" + "".join(f"[{json.dumps(step, ensure_ascii=False)}]" for step in steps))
 
 
 def _in_spark_vector(cell: pl.Expr, at: int) -> pl.Expr:

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
@@ -13,7 +13,7 @@ import polars as pl
 
 from polareval.errors import PolarevalError
 from polareval.inputs.formats import remote, zones
-from polareval.inputs.formats.columns import EVIDENCE_ROWS, Column, Kind, renamed
+from polareval.inputs.formats.columns import Kind, aliased, renamed
 from polareval.inputs.formats.files import FileOptions, Scratch, reading
 from polareval.inputs.formats.header import holders, position, union
 from polareval.inputs.formats.text_files import TextFiles
@@ -26,6 +26,7 @@ from polareval.inputs.parts import Part, parts_of
 __all__ = ["FileOptions", "Kind", "Source", "open_source"]
 
 LARGE_ROWS = 20_000_000
+_FIRST_CELLS = 500
 _AS_FOUND = FileOptions()
 
 
@@ -69,14 +70,14 @@ class Source:
         if self._is_plain(kinds):
             return self.reader.read(kinds)
         with reading(self.name or "the table"):
-            frame = self._assembled(kinds, lambda stored: self.reader.read(stored).lazy()).collect()
+            frame = self._assembled(kinds, held=True).collect()
         if self.condition is not None and frame.is_empty():
             raise PolarevalError(f"No row meets the condition {self.condition}.")
         return frame
 
     def scan(self, kinds: Mapping[str, Kind]) -> pl.LazyFrame:
         """As `read`, but lazily and in bounded memory. Columns of text are checked in a pass of their own."""
-        return self.reader.scan(kinds) if self._is_plain(kinds) else self._assembled(kinds, self.reader.scan)
+        return self.reader.scan(kinds) if self._is_plain(kinds) else self._assembled(kinds, held=False)
 
     def where(self, condition: str) -> "Source":
         """The rows that meet a condition in Polars' SQL."""
@@ -85,33 +86,36 @@ class Source:
     def parts(self, column: str) -> list[Part]:
         """What the cells of a stored column are made of, going by the first ones."""
         with reading(self.name or "the table"):
-            cells = self.reader.scan({column: "raw"}).drop_nulls().head(EVIDENCE_ROWS).collect()
+            cells = self.reader.scan({column: "raw"}).drop_nulls().head(_FIRST_CELLS).collect()
         return parts_of(column, cells.to_series())
 
     def _is_plain(self, names: Mapping[str, Kind]) -> bool:
         return self.condition is None and not any(holders(name, self.columns) for name in names)
 
-    def _assembled(self, kinds: Mapping[str, Kind], fetch: Callable[[dict[str, Kind]], pl.LazyFrame]) -> pl.LazyFrame:
+    def _assembled(self, kinds: Mapping[str, Kind], *, held: bool) -> pl.LazyFrame:
+        """The columns and the parts, on the rows that meet the condition."""
         needed = dict(kinds)
-        for name in self._condition_names():
-            needed[name] = "key" if needed.get(name, "raw") == "raw" else needed[name]
-        inside = {name: found for name in needed if (found := holders(name, self.columns))}
-        known = [part for holder in dict.fromkeys(chain(*inside.values())) for part in self.parts(holder)]
-        choices = [*(part.name for part in known), *self.columns]
-        parts = {name: known[position(name, choices)] for name in inside}
+        needed |= {name: "key" for name in self._condition_names() if needed.get(name, "raw") == "raw"}
+        parts = self._parts_named(needed)
         stored: dict[str, Kind] = {part.column: "raw" for part in parts.values()}
         stored |= {name: kind for name, kind in needed.items() if name not in parts}
-        frame = fetch(stored)
-        dtypes, cells, untyped = frame.collect_schema(), {name: pl.nth(at) for at, name in enumerate(stored)}, []
-        for at, (name, kind) in enumerate(needed.items()):
-            if part := parts.get(name):
-                cells[name] = part.value(cells[part.column], dtypes[part.column])
-                untyped.append((Column(name, kind, str(at)), dtypes[part.column] == pl.String))
-        frame = frame.select(cells[name].alias(str(at)) for at, name in enumerate(needed))
-        for column, is_text in untyped:
-            convert = polars_frames.from_text if is_text else polars_frames.typed
-            frame = convert(frame, column, self.options.date_format)
+        frame = self.reader.read(stored).lazy() if held else self.reader.scan(stored)
+        dtypes, cells = frame.collect_schema(), {name: pl.nth(at) for at, name in enumerate(stored)}
+        cells |= {name: part.value(cells[part.column], dtypes[part.column]) for name, part in parts.items()}
+        columns = aliased(needed)
+        frame = frame.select(cells[column.name].alias(column.alias) for column in columns)
+        frame = frame.collect().lazy() if held else frame
+        untyped = [column for column in columns if column.name in parts]
+        if texts := [column for column in untyped if dtypes[parts[column.name].column] == pl.String]:
+            frame = polars_frames.from_text(frame, texts, self.options.date_format)
+        frame = polars_frames.typed(frame, untyped, self.options.date_format)
         return renamed(self._filtered(renamed(frame, needed)), kinds)
+
+    def _parts_named(self, names: Iterable[str]) -> dict[str, Part]:
+        inside = {name: found for name in names if (found := holders(name, self.columns))}
+        known = {part.name: part for holder in set(chain(*inside.values())) for part in self.parts(holder)}
+        choices = [*known, *self.columns]
+        return {name: known.get(name) or known[choices[position(name, choices)]] for name in inside}
 
     def _condition_names(self) -> list[str]:
         try:

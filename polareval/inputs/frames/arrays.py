@@ -31,7 +31,12 @@ def is_table(data: object) -> bool:
     return hasattr(data, "columns") or hasattr(data, "collect_schema")
 
 
-def is_array(value: object) -> bool:
+def by_position(values: Any) -> Any:
+    """A pandas series without its index, for where scikit-learn's pairing by position is meant."""
+    return from_pandas(values).alias(str(values.name or "")) if hasattr(values, "iloc") and values.ndim == 1 else values
+
+
+def _is_array(value: object) -> bool:
     """Whether it can only be values, and neither a table nor a list of names or paths."""
     if isinstance(value, list | tuple | range):
         return bool(value) and isinstance(value[0], int | float | np.generic | list | tuple | np.ndarray | None)
@@ -41,7 +46,7 @@ def is_array(value: object) -> bool:
 def with_arrays(data: object, roles: Mapping[str, Any]) -> tuple[object, dict[str, Any]]:
     """The data and the roles, with each array among the roles turned into a column and its name."""
     roles = dict(roles)
-    if is_array(data) or (isinstance(data, list | tuple) and data and not isinstance(roles["label"], str | pl.Expr)):
+    if _is_array(data) or (isinstance(data, list | tuple) and data and not isinstance(roles["label"], str | pl.Expr)):
         data, roles = _from_positions(data, roles)
     if roles["label"] is None:
         raise PolarevalError("Give the true classes with label=: the name of their column, or an array.")
@@ -60,7 +65,7 @@ def with_arrays(data: object, roles: Mapping[str, Any]) -> tuple[object, dict[st
 def _from_positions(first: Any, roles: dict[str, Any]) -> tuple[object, dict[str, Any]]:
     """The roles in `evaluate(y, p)` and `evaluate(y, score=p)`."""
     second, has_answers = roles["label"], any(roles.get(role) is not None for role in _BY_MODEL)
-    if not is_array(first) and isinstance(second, Mapping) and has_answers:  # files, with a column for each tag
+    if not _is_array(first) and isinstance(second, Mapping) and has_answers:  # files, with a column for each tag
         return first, roles
     if isinstance(second, str | pl.Expr) or (second is not None) == has_answers or _role_of(first) != "prediction":
         raise PolarevalError(
@@ -151,10 +156,9 @@ class _Columns:
         if is_table(value) or getattr(value, "ndim", 1) != 1 or not hasattr(value, "__len__"):
             return not hasattr(value, "shape")
         first = next(iter(value), "")
-        if isinstance(value, list | tuple) and (
-            getattr(first, "shape", ()) or (isinstance(first, list) and role == "segments")
-        ):
-            return role == "segments" or len(first) > len(value)
+        if isinstance(value, list | tuple) and hasattr(first, "__len__") and not isinstance(first, str):
+            # Models are fewer than rows, and classes or tags are not more.
+            return role == "segments" or (hasattr(first, "shape") and len(first) > len(value))
         if self.data is None:
             return not len(value)
         if isinstance(first, str | pl.Expr) and not hasattr(value, "shape"):  # a list of classes repeats them
@@ -170,7 +174,7 @@ class _Columns:
         is_stored = isinstance(own, str) and hasattr(self.data, "shape") and own in self.stored
         if is_stored and series.equals(_series(self.data[own], role)):
             return str(own)
-        stem = name or (own if isinstance(own, str) and own else role.removesuffix("s") if role == "segments" else role)
+        stem = name or (own if isinstance(own, str) else "") or role.replace("segments", "segment")
         choices = (stem if number == 1 else f"{stem} {number}" for number in count(1))
         name = next(each for each in choices if each not in self.found and each not in self.stored)
         self.found[name] = series.alias(name)
@@ -203,13 +207,10 @@ def _series(values: Any, role: str) -> pl.Series:
         import pandas as pd
 
         return from_pandas(pd.Series(values))
-    if isinstance(values, list | tuple) or hasattr(values, "null_count"):  # Python's or Arrow's
-        values = (
-            [list(row) if isinstance(row, set | tuple) else row for row in values]
-            if isinstance(values, list)
-            else values
-        )
-        return pl.Series(values=values, strict=False)
+    if hasattr(values, "null_count"):  # Arrow's
+        return pl.Series(values=values)
+    if isinstance(values, list | tuple):
+        return pl.Series(values=[list(row) if isinstance(row, set | tuple) else row for row in values], strict=False)
     if isinstance(values, np.ma.MaskedArray):
         return _series(values.tolist(), role)
     array = values.toarray() if hasattr(values, "toarray") else np.asarray(values)

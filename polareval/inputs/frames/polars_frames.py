@@ -46,7 +46,7 @@ class InMemory:
         if not _is_ready(series.dtype, kind):
             frame, column = series.to_frame("cells").lazy(), Column(name, kind, "cells")
             with reading(f'column "{name}"'):
-                series = typed(frame, column, self._options.date_format).collect().to_series()
+                series = typed(frame, [column], self._options.date_format).collect().to_series()
         return series if series.name == name else series.alias(name)
 
 
@@ -71,10 +71,8 @@ class Lazy:
     def scan(self, kinds: Mapping[str, Kind]) -> pl.LazyFrame:
         self._scratch.keep()
         with reading(self._name):
-            frame = self._select(aliased(kinds))
-            for column in aliased(kinds):
-                frame = typed(frame, column, self._options.date_format)
-            return renamed(frame, kinds)
+            columns = aliased(kinds)
+            return renamed(typed(self._select(columns), columns, self._options.date_format), kinds)
 
     def estimated_rows(self) -> int:
         """By Polars' own estimate of the queries' scans. Frames in memory count as none."""
@@ -100,19 +98,25 @@ def _is_ready(dtype: pl.DataType, kind: Kind) -> bool:
     return kind == "raw" or type(dtype) is not pl.Object  # a list or a struct may serve in the user's own expression
 
 
-def typed(frame: pl.LazyFrame, column: Column, date_format: str | None) -> pl.LazyFrame:
-    """Convert a column if it needs that. Otherwise it is left alone, so that its filters reach the scan."""
-    dtype, cell = frame.collect_schema()[column.alias], pl.col(column.alias)
-    if _is_ready(dtype, column.kind):
-        return frame
+def typed(frame: pl.LazyFrame, columns: list[Column], date_format: str | None) -> pl.LazyFrame:
+    """Convert the columns that need it. The others are left alone, so that their filters reach the scan."""
+    schema = frame.collect_schema()
+    for column in columns:
+        if not _is_ready(schema[column.alias], column.kind):
+            frame = _converted(frame, column, schema[column.alias], date_format)
+    return frame
+
+
+def _converted(frame: pl.LazyFrame, column: Column, dtype: pl.DataType, date_format: str | None) -> pl.LazyFrame:
+    cell = pl.col(column.alias)
     if isinstance(dtype, pl.BaseExtension):
-        return typed(frame.with_columns(_unwrapped(cell, dtype).alias(column.alias)), column, date_format)
+        return typed(frame.with_columns(_unwrapped(cell, dtype).alias(column.alias)), [column], date_format)
     if column.kind == "number" and (dtype.is_numeric() or dtype in (pl.Boolean, pl.Null)):
         return frame.with_columns(cell.cast(pl.Float64))
     if dtype.is_integer() and not date_format and _are_periods(frame.select(cell)):
         return frame
     if dtype in (*_TEXT, pl.Null) or dtype.is_numeric():
-        return from_text(frame.with_columns(cell.cast(pl.String)), column, date_format)
+        return from_text(frame.with_columns(cell.cast(pl.String)), [column], date_format)
     need = {"number": "numbers", "time": "dates or times"}.get(column.kind, "numbers or text")
     raise PolarevalError(f'Column "{column.name}" must hold {need}, but its type is {dtype}.')
 
@@ -131,11 +135,11 @@ def _are_periods(integers: pl.LazyFrame) -> bool:
     return all(first < 10**7 for first in integers.drop_nulls().head(1).collect().to_series())
 
 
-def from_text(frame: pl.LazyFrame, column: Column, date_format: str | None) -> pl.LazyFrame:
-    """Type a column of text as it would be in a file."""
-    text = frame.select(column.alias)
-    mark = cells.decimal_mark(text.head(200).drop_nulls().collect().to_series())
-    table = TextColumns([column], lambda _: text, lambda row: f"Row {row} (counted from 0)", date_format, mark)
+def from_text(frame: pl.LazyFrame, columns: list[Column], date_format: str | None) -> pl.LazyFrame:
+    """Type columns of text as they would be in a file."""
+    text = frame.select(column.alias for column in columns)
+    mark = cells.decimal_mark(text.select(pl.first()).head(200).drop_nulls().collect().to_series())
+    table = TextColumns(columns, lambda _: text, lambda row: f"Row {row} (counted from 0)", date_format, mark)
     return frame.with_columns(table.expressions())
 
 
