@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import re
 import shlex
 import subprocess
@@ -193,6 +194,12 @@ def test_markdown_shows_users_text_as_it_is():
 def test_a_report_can_be_printed_in_place_of_a_file(samples, tmp_path):
     done = run("report", samples / "visits.csv", *ROLES[:4], "--format", "markdown", cwd=tmp_path)
     assert done.stdout.startswith("#") and not list(tmp_path.iterdir())
+
+
+def test_a_letter_that_the_output_cannot_encode_is_escaped():
+    arguments = ["metrics", "-", "--label=y", "--score=s", "--by=g"]
+    done = run(*arguments, input="y,s,g\n1,.9,Łask\n0,.2,Łask\n", env=os.environ | {"PYTHONIOENCODING": "cp1252"})
+    assert done.returncode == 0 and "\\u0141ask" in done.stdout
 
 
 def test_if_one_output_cannot_be_written_none_is(samples, tmp_path):

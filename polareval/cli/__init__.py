@@ -1,5 +1,6 @@
 """The command line. Libraries load inside the commands, so that help is instant."""
 
+import io
 import os
 import sys
 from typing import NoReturn
@@ -35,6 +36,8 @@ for module in (questions, audit, schedule):
 
 def main() -> NoReturn:
     """Run a command. Whatever goes wrong ends in exit code 2, since 1 means that an audit rule failed."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a letter that the terminal's code page lacks is no reason to stop
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with progress():
             sys.exit(commands.main(prog_name="polareval", standalone_mode=False))

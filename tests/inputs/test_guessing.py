@@ -94,6 +94,10 @@ CHOSEN = {
         {"label": Y, "rawPrediction": np.c_[-SIGNAL, SIGNAL], "probability": np.c_[1 - P, P], "prediction": CUT},
         "--label label --score 'probability[1]' --prediction prediction",
     ),
+    "R's missing labels": (
+        {"obs": np.where(NOISE < 0.1, "NA", words(Y, "no", "yes")), "p": P},
+        "--label obs --score p",
+    ),
     "nested JSON": ({"gold": Y, "scores": [{"support": p} for p in P]}, "--label gold --score scores.support"),
     "classes by name and by number": (
         {"label_id": KIND, "pet": PET, "pred": TOP, "confidence": SHARES.max(axis=1)},

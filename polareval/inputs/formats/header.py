@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Sequence
 from polareval.errors import PolarevalError, listing, unknown
 
 SAMPLE_ROWS = 200
-_MOST_SHOWN = 100  # letters of a name in a message
 
 
 def folded(name: str) -> str:
@@ -24,7 +23,7 @@ def position(name: str, columns: Sequence[str], are_copies: Callable[[int, int],
     found = [place for place, column in enumerate(columns) if column == name]
     found = found or [place for place, column in enumerate(columns) if folded(column) == folded(name)]
     if not found:
-        raise unknown("column", name, (column[:_MOST_SHOWN] for column in columns if column))
+        raise unknown("column", name, filter(None, columns))
     if not all(are_copies and are_copies(found[0], other) for other in found[1:]):
         names = listing(columns[place] for place in found)
         raise PolarevalError(f'"{name}" could be any of {len(found)} columns: {names}. Rename all but one.')

@@ -57,8 +57,9 @@ class Profile:
         """Each row's value, spelt so that the same class is the same text in any column."""
         if self.numbers is not None:
             return pl.Series(self.numbers, nan_to_null=True).cast(pl.String).str.strip_suffix(".0")
-        text = self.cells.cast(pl.String).str.strip_chars().replace("", None)
-        return text.replace({each: fold(spelling(each)) for each in text.drop_nulls().unique()})
+        text = self.cells.cast(pl.String)
+        keys = text.replace({each: fold(spelling(each)) for each in text.drop_nulls().unique()})
+        return keys.replace([word for word in cells.NA_WORDS if word != "none"], None)  # as in none, mild and severe
 
     @cached_property
     def classes(self) -> list[str]:

@@ -37,11 +37,9 @@ def find_label(columns: list[Profile], given: list[Profile]) -> Profile:
 
 
 def _may_be_truth(column: Profile) -> bool:
-    if _is_verdict(column) and not column.says(names.TRUTH):
-        return False
     if column.says(names.TRUTH):
         return not column.says(names.PREDICTED)
-    return not is_answer(column) and not column.says(names.FOLD, names.MODEL, names.ESTIMATOR)
+    return not (is_answer(column) or _is_verdict(column) or column.says(names.FOLD, names.MODEL, names.ESTIMATOR))
 
 
 def _is_verdict(column: Profile) -> bool:
@@ -150,14 +148,10 @@ def _is_made_from(label: Profile, answers: list[Profile], columns: list[Profile]
     """Whether the column may be the model's own decision, or a flag for whether that was right."""
     if len(label.classes) != 2 or (label.says(names.TRUTH) and " " in label.words.removeprefix("is ")):
         return False
+    is_undecided = not any(each.speaks_in(label) for each in answers)
     if label.says(names.TRUTH):  # only a column that is named as a label too can cast doubt on it
         columns = [each for each in columns if each.says(names.PLAIN) or is_answer(each)]
-    decides = any(each.classes and each.speaks_in(label) for each in answers)
-    if (
-        not (decides or label.says(names.TRUTH))
-        and len(label.cells) >= _ENOUGH_ROWS
-        and _strength(label, answers[0]) == 1
-    ):
+    elif is_undecided and len(label.cells) >= _ENOUGH_ROWS and _strength(label, answers[0]) == 1:
         return True
     flag = _is_last(label)
     decisions = [each for each in columns if each.classes and (is_answer(each) or each in answers)]
