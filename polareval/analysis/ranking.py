@@ -203,7 +203,8 @@ def margins(contest: Contest) -> pl.DataFrame:
             matched = comparison.compare(table, f"recall@top={100 * share:.6f}%", leader)
             ahead = matched["difference"].fill_null(0).to_numpy() < 0
             p_values = np.maximum(p_values, np.where(ahead, matched["p_value"].to_numpy(), 1))
-            found = found.with_columns(pl.col("method") + ", and with as many rows flagged by each")
+            method = pl.col("method") + ", and with as many rows flagged by each"
+            found = found.with_columns(method, pl.col("lower", "upper") * None)  # these would be too narrow
     adjusted = significance.holm(p_values)
     return found.with_columns(p_value=pl.Series(p_values), p_adjusted=pl.Series(adjusted)).fill_nan(None)
 

@@ -145,7 +145,7 @@ def _threshold(study: Study, name: str, goal: CountMetric) -> Iterator[Finding]:
         yield Finding("no_net_benefit", severity, name, claim, f"That gives {number(best['value'])}.", "thresholds")
     elif not study.decides(name):
         if name == study.leader and (failing or _improves(study, name, goal)):
-            claim = f"Cut {quoted(name)} at {cutoff(best['threshold'])}."
+            claim = f"{quoted(name)} needs a threshold of its own."
             yield Finding("better_threshold", "info", name, claim, _effect(study, name, goal), "thresholds")
     elif failing:
         claim = f"At another threshold, {quoted(name)} meets {rules}."

@@ -43,7 +43,8 @@ def thresholds(study: Study, drawings: Drawings) -> Section | None:
 
 def _best(study: Study, names: list[str]) -> Table:
     goal, rows, notes = study.goal or registry.resolve("youden"), [], []
-    metrics = unique([goal, *map(registry.resolve, ("recall", "fpr", "precision", "f1", "accuracy"))])
+    rates = ("recall", "fpr", "precision") if study.goal else ("recall", "fpr", "precision", "f1", "accuracy")
+    metrics = unique([goal, *map(registry.resolve, rates)])
 
     def row(name: str, which: str, threshold: float | str | None, remark: str) -> Row:
         cells = {metric.name: Cell.of(study.at_threshold[which][name][metric.name]) for metric in metrics}
