@@ -23,6 +23,7 @@ from polareval.audit.judge import judge
 from polareval.audit.nights import Nights
 from polareval.audit.result import AuditResult
 from polareval.audit.sources.loading import Loaded, load
+from polareval.audit.sources.origin import TimedOut
 from polareval.audit.window import DAY, Days
 from polareval.engine.stats.intervals import quiet
 from polareval.errors import PolarevalError
@@ -43,6 +44,7 @@ class Auditor(ExitStack):
         self._nights: Nights | None = None
         self._older: list[tuple[date, float]] | None = None
         self._singly = False
+        self._timed_out: TimedOut | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -113,10 +115,15 @@ class Auditor(ExitStack):
     def _measured(self, day: date, until: date) -> Nights:
         if self._nights and day in self._nights.audited:
             return self._nights
+        if self._timed_out:  # every further day would wait as long
+            raise self._timed_out
         if not (self._loaded and day in self._loaded[0]):
             days = Days(day, day if self._singly else max(day, min(until, day + (_MOST_DAYS - 1) * DAY)))
             try:
                 self._read(days)
+            except TimedOut as error:
+                self._timed_out = error
+                raise
             except PolarevalError:
                 if len(days) == 1:
                     raise
