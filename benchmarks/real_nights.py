@@ -127,7 +127,8 @@ def ratings():
 
 def births():
     """Whether a US state has more births than a week before (Centers for Disease Control, by mosaicData)."""
-    rows = packaged("mosaicData", "Birthdays").with_columns(time=pl.datetime("year", "month", "day")).sort("time")
+    rows = packaged("mosaicData", "Birthdays").with_columns(time=pl.col("date").str.slice(0, 10).str.to_datetime())
+    rows = rows.drop_nulls("time").sort("time")
     rows = rows.group_by("time", "state", maintain_order=True).agg(pl.col("births").sum())
     back = [pl.col("births").shift(7 * weeks).over("state") for weeks in (1, 2, 3, 4)]
     rows = rows.with_columns(

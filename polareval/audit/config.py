@@ -5,6 +5,7 @@ import re
 import tomllib
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
@@ -45,7 +46,7 @@ class Rule:
     max_drop: float = 0.0
     baseline: str | None = None
 
-    @property
+    @cached_property
     def needs_labels(self) -> bool:
         return self.kind == "baseline" or needs_labels(self.metric)
 
@@ -259,6 +260,8 @@ def _rules(keys: schema.Rule, place: Place, roles: Roles, window: Window) -> Ite
             place.require(drop >= 0, "max_drop", "max_drop is a size: write it without a minus sign.")
             message = f"{name} grows with the number of rows. Use a rate, such as recall."
             place.require(not metric.is_total, "max_drop", message)
+        message = f"{name} is best near {metric.ideal}, so a gap between models has no good side. Use min and max."
+        place.require(metric.ideal is None or not keys.baseline, "baseline", message)
         message = f"{name} has no interval to tell a change from noise. Use min or max."
         place.require(metric.has_interval, "max_drop", message)
         yield rule("baseline" if keys.baseline else "change", max_drop=drop, baseline=keys.baseline)

@@ -7,7 +7,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from polareval.audit.checks import change, drift, features, limit, presence, volume
-from polareval.audit.checks.evidence import Trial, decide
+from polareval.audit.checks.evidence import decide
 from polareval.audit.checks.night import Night
 from polareval.audit.config import Config, Rule
 from polareval.audit.labels import Coverage
@@ -101,22 +101,21 @@ def _count_labels(night: Night, coverage: Coverage | None, result: AuditResult) 
 
 
 def _by_rules(night: Night, rules: Sequence[Rule], result: AuditResult) -> dict[Rule, list[Check]]:
-    made: dict[Rule, list[Check]] = {}
-    trials: dict[bool, list[Trial]] = {False: [], True: []}
+    able = []
     for rule in rules:
         try:
-            _require_models(night, rule)
-            if rule.kind == "limit":
-                made[rule] = limit.checks(night, rule)
-            else:
-                made[rule], found = (drift if rule.kind == "drift" else change).trials(night, rule)
-                trials[rule.kind == "drift"] += found
+            _measure(night, rule)
+            able.append(rule)
         except PolarevalError as error:
             result.errors.append(f"Rule {rule.number} could not be checked. {error}")
-    for kind, family in zip((change, drift), trials.values(), strict=True):
-        decide(night, family)
-        for trial in family:
-            kind.word(trial)
+    made = {rule: limit.checks(night, rule) for rule in able if rule.kind == "limit"}
+    for family, kinds in ((change, ("change", "baseline")), (drift, ("drift",))):
+        checks, trials = family.trials(night, [rule for rule in able if rule.kind in kinds])
+        decide(night, trials)
+        for trial in trials:
+            family.word(trial)
+        made |= checks
+    made = {rule: made[rule] for rule in able}
     if not result.errors:
         result.errors += dict.fromkeys(filter(None, (_unchecked(night, rule, own) for rule, own in made.items())))
     return made
@@ -134,12 +133,15 @@ def _of_data(night: Night) -> Iterator[Check]:
             yield from kind(night, severity)
 
 
-def _require_models(night: Night, rule: Rule) -> None:
+def _measure(night: Night, rule: Rule) -> None:
+    """Raise what would keep this one rule from being judged."""
     sizes = night.nights.sizes(())
     present = [str(place[0]) for place, row in sizes.rows.items() if sizes.cells["n"][row, night.column] > 0]
     for name in filter(None, (*rule.models, rule.baseline)):
         if name not in present:
             raise unknown("model", name, present)
+    if rule.baseline:
+        night.nights.gaps(rule.metric, rule.by, rule.baseline)
 
 
 def _unchecked(night: Night, rule: Rule, checks: Sequence[Check]) -> str | None:

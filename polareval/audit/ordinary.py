@@ -36,7 +36,7 @@ class Scale:
     def to(self, value: Array) -> Array:
         if math.isinf(self.low):
             return value
-        above = np.clip(value, self.low, self.high) - self.low
+        above = np.minimum(np.maximum(value, self.low), self.high) - self.low
         return np.asarray(np.sqrt(above) if math.isinf(self.high) else np.arcsin(np.sqrt(above / self._width)))
 
     def back(self, scaled: Array) -> Array:
@@ -116,8 +116,12 @@ class Ordinary:
     weekly: Array  # each weekday's effect
     n: Array
 
-    def stored(self, row: int, scale: Scale) -> Reference:
-        lower, upper = scale.back(scale.to(self.level[row]) + TEST_Z * self.error[row] * np.array([-1, 1])).tolist()
+    def bounds(self, scale: Scale) -> Array:
+        """Those of each level, at `TEST_Z`."""
+        return scale.back(scale.to(self.level)[:, None] + TEST_Z * self.error[:, None] * np.array([-1, 1]))
+
+    def stored(self, row: int, bounds: Array) -> Reference:
+        lower, upper = bounds.tolist()
         weekly = self.weekly[row].tolist() if self.weekly[row].any() else []
         level, movement = float(self.level[row]), float(self.movement[row])
         return Reference(int(self.n[row]), level, lower, upper, movement, int(self.nights[row]), weekly)
@@ -183,15 +187,14 @@ def learn(series: Series, usable: Array, weekdays: Array) -> Ordinary:
 
 def _weekly(values: Array, sampling: Array, weekdays: Array) -> tuple[Array, Array]:
     """Each weekday's effect, shrunk to nothing unless it is clear (Breiman's garrote), and the nights of the last."""
-    places = [np.flatnonzero(weekdays == day) for day in range(7)]
-    weeks = np.full((len(values), 7, max(map(len, places))), np.nan)
-    for day, columns in enumerate(places):
-        weeks[:, day, : len(columns)] = values[:, columns]
+    week = np.equal.outer(weekdays, np.arange(7)).cumsum(axis=0)[np.arange(len(weekdays)), weekdays] - 1
+    weeks = np.full((len(values), 7, week.max() + 1), np.nan)
+    weeks[:, weekdays, week] = values
     count = np.isfinite(weeks).sum(axis=2)
     within = np.fmax((median(np.abs(np.diff(weeks)).reshape(len(values), -1)) / _MEDIAN_STEP) ** 2, median(sampling))
-    effect = median(weeks) - median(values)[:, None]
-    effect *= 1 - _PATTERN**2 * within[:, None] / count / effect**2
-    clear = (count > 1) & (effect * (median(weeks) - median(values)[:, None]) > 0)
+    apart = median(weeks) - median(values)[:, None]
+    effect = apart - _PATTERN**2 * within[:, None] / count / apart
+    clear = (count > 1) & (effect * apart > 0)
     return np.where(clear, effect, 0), count[:, weekdays[-1]]
 
 

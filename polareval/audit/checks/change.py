@@ -1,6 +1,6 @@
 """A change: worse than on the reference nights, or than a baseline model, by more than `max_drop` and beyond noise."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -21,17 +21,18 @@ _FREEDOM = 6  # a storm changes the rows far more than it changes how well a mod
 ACCEPTED = "is accepted as the new normal"
 
 
-def trials(night: Night, rule: Rule) -> tuple[list[Check], list[Trial]]:
-    """The rule's checks, and the evidence on those that can be judged."""
-    made = list(night.of_rule(rule))
-    checks = [check for check, _ in made if not check.reason]
-    places = [place for check, place in made if not check.reason]
-    found = (_against_baseline if rule.baseline else _against_earlier)(night, rule, checks, places) if checks else []
-    tried = {id(trial.check) for trial in found}
-    for check in checks:
-        if id(check) not in tried and not check.reason:
-            check.skip("there is no interval, here or in what it is compared with, to tell a change by")
-    return [check for check, _ in made], found
+def trials(night: Night, rules: Sequence[Rule]) -> tuple[dict[Rule, list[Check]], list[Trial]]:
+    """Each rule's checks, and the evidence on those that can be judged. Rules of one metric are weighed together."""
+    made = {rule: list(night.of_rule(rule)) for rule in rules}
+    found: list[Trial] = []
+    for alike in dict.fromkeys((rule.metric, rule.baseline) for rule in rules):
+        open_ = {
+            rule: own
+            for rule, pairs in made.items()
+            if (rule.metric, rule.baseline) == alike and (own := [pair for pair in pairs if not pair[0].reason])
+        }
+        found += _weighed(night, open_) if open_ else []
+    return {rule: [check for check, _ in pairs] for rule, pairs in made.items()}, found
 
 
 def word(trial: Trial) -> None:
@@ -66,40 +67,56 @@ def series_of(night: Night, metric: str, by: tuple[str, ...], places: Sequence[P
     return replace(series, fewest=np.minimum(positives, series.n - positives))
 
 
-def _against_earlier(night: Night, rule: Rule, checks: list[Check], places: list[Place]) -> list[Trial]:
-    if night.is_fresh(rule):
+def _weighed(night: Night, open_: Mapping[Rule, list[tuple[Check, Place]]]) -> list[Trial]:
+    rules, checks = (
+        [rule for rule, pairs in open_.items() for _ in pairs],
+        [check for own in open_.values() for check, _ in own],
+    )
+    first, metric = rules[0], registry.resolve(rules[0].metric)
+    if not first.baseline and night.is_fresh(first):
         for check in checks:
             check.status, check.reason = "pass", f"{check.subject} is {number(check.value)}, which {ACCEPTED}."
         return []
-    series, borrowed = series_of(night, rule.metric, rule.by, places), np.zeros(len(checks), bool)
-    if night.config.roles.model:
-        series, borrowed = _with_earlier_versions(night, rule, places, series)
-    slides = not isinstance(night.config.window.reference, Days)
-    ideal = registry.resolve(rule.metric).ideal
-    side = _side(rule.metric) if ideal is None else 0
-    test = Test(side, rule.max_drop, ideal=ideal, labels=rule.needs_labels, runs=RUNS, freedom=_FREEDOM, slides=slides)
+    series = Series.stacked(
+        [(_gaps if rule.baseline else _values)(night, rule, pairs) for rule, pairs in open_.items()]
+    )
+    margins = np.array([rule.max_drop for rule in rules])
+    test = Test(
+        -1 if metric.higher_is_better is False else 1, margins, freedom=_FREEDOM, labels=first.needs_labels, runs=RUNS
+    )
+    if first.baseline:
+        test = replace(test, level=0.0)
+    else:
+        slides = not isinstance(night.config.window.reference, Days)
+        test = replace(test, side=test.side if metric.ideal is None else 0, ideal=metric.ideal, slides=slides)
     found = {id(trial.check): trial for trial in weigh(night, checks, lambda _: series, test)}
-    for row, check in enumerate(checks):
+    for row, (check, rule) in enumerate(zip(checks, rules, strict=True)):
         trial = found.get(id(check))
-        rows = trial.reference.n if trial else series.n[row, night.reference].sum()
+        if rule.baseline:
+            rows, whose = series.n[row, -1], f"its comparison with {printable(rule.baseline)}"
+        else:
+            rows, whose = trial.reference.n if trial else series.n[row, night.reference].sum(), "its reference"
         if rows < rule.min_rows:
-            too_few(check, rule, rows, f"its reference, {night.reference_days},")
-        check.inherits = bool(borrowed[row])
+            too_few(check, rule, rows, whose if rule.baseline else f"{whose}, {night.reference_days},")
+        elif trial is None:
+            check.skip("there is no interval, here or in what it is compared with, to tell a change by")
     return [trial for trial in found.values() if not trial.check.reason]
 
 
-def _against_baseline(night: Night, rule: Rule, checks: list[Check], places: list[Place]) -> list[Trial]:
+def _values(night: Night, rule: Rule, pairs: Sequence[tuple[Check, Place]]) -> Series:
+    places = [place for _, place in pairs]
+    series = series_of(night, rule.metric, rule.by, places)
+    if night.config.roles.model:
+        series, borrowed = _with_earlier_versions(night, rule, places, series)
+        for (check, _), inherits in zip(pairs, borrowed.tolist(), strict=True):
+            check.inherits = inherits
+    return series
+
+
+def _gaps(night: Night, rule: Rule, pairs: Sequence[tuple[Check, Place]]) -> Series:
+    """Each model minus the baseline."""
     gaps = night.nights.gaps(rule.metric, rule.by, str(rule.baseline))
-    series = gaps.series([(model, None, levels) for model, _, levels in places], night.columns, Scale())
-    for check, rows in zip(checks, series.n[:, -1], strict=True):
-        if rows < rule.min_rows:
-            too_few(check, rule, rows, f"its comparison with {printable(rule.baseline)}")
-    test = Test(_side(rule.metric), rule.max_drop, level=0.0, labels=True, runs=RUNS, freedom=_FREEDOM)
-    return [trial for trial in weigh(night, checks, lambda _: series, test) if not trial.check.reason]
-
-
-def _side(metric: str) -> int:
-    return -1 if registry.resolve(metric).higher_is_better is False else 1
+    return gaps.series([(model, None, levels) for _, (model, _, levels) in pairs], night.columns, Scale())
 
 
 def _with_earlier_versions(night: Night, rule: Rule, places: list[Place], series: Series) -> tuple[Series, Array]:

@@ -1,5 +1,6 @@
 """Drift: the scores' population stability index is over `max`, and beyond what ordinary nights show."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -52,8 +53,13 @@ class Binned:
         return np.where(self.sizes > 0, np.where(size > 0, psi, 0), np.nan), np.where(size > 0, size, self.sizes)
 
 
-def trials(night: Night, rule: Rule) -> tuple[list[Check], list[Trial]]:
-    """The rule's checks, and the evidence on those that can be judged."""
+def trials(night: Night, rules: Sequence[Rule]) -> tuple[dict[Rule, list[Check]], list[Trial]]:
+    """Each rule's checks, and the evidence on those that can be judged."""
+    found = {rule: _of_rule(night, rule) for rule in rules}
+    return {rule: own[0] for rule, own in found.items()}, [trial for own in found.values() for trial in own[1]]
+
+
+def _of_rule(night: Night, rule: Rule) -> tuple[list[Check], list[Trial]]:
     made = list(night.of_rule(rule))
     open_ = [(check, place) for check, place in made if not check.reason]
     nightly = night.nights.scores(rule.by).take("scores", [place for _, place in open_], night.columns)

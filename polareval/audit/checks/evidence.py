@@ -30,7 +30,7 @@ class Test:
     """How a kind of check is judged."""
 
     side: int  # 1 where lower is worse, -1 where higher is, and 0 where either is
-    margin: float = 0.0  # a drop has to pass this beyond noise
+    margin: Array | float = 0.0  # a drop has to pass this, which may be each check's own, beyond noise
     tolerance: float | None = None  # or, if it is beyond noise, pass this at all
     ceiling: float | None = None  # or the value has to
     ideal: float | None = None  # with side 0, what to stay near; else the usual level
@@ -118,6 +118,7 @@ class _Weighing:
         self.run = np.concatenate([recent & (age < length) for length in self.lengths]) & series.known
         self.able = self.run[:, -1] & (self.usable.any(axis=1) | (test.level is not None))
         self.able[self.count :] &= ((self.run.sum(axis=1) > 1) & (self.ordinary.nights >= ENOUGH_NIGHTS))[self.count :]
+        self._bounds = self.ordinary.bounds(series.scale)
         self.held = [night.memory.get(check) for check in checks]
         self.kept = self._recalled()
         if test.slides:
@@ -163,15 +164,16 @@ class _Weighing:
         ideal = usual if test.ideal is None else np.full_like(usual, test.ideal)
         self.sign = np.full(len(usual), test.side) if test.side else np.where(series.value[:, -1] < ideal[:, -1], 1, -1)
         level = ideal - self.sign[:, None] * np.abs(usual - ideal)  # as far from the ideal, on tonight's side of it
-        self.edge = level - self.sign[:, None] * test.margin
+        margin = np.resize(test.margin, len(usual))
+        self.edge = level - (self.sign * margin)[:, None]
         tails = Tails(test.freedom, np.repeat([self.night.restless[length] for length in self.lengths], self.count))
         self.past = excess(series, ordinary, self.edge, self.sign, self.run, lasting, tails)
         rows = np.where(self.run, series.n, 0.0)
         self.value, self.usual, self.level = (
             (rows * np.where(self.run, each, 0)).sum(axis=1) / rows.sum(axis=1) for each in (series.value, usual, level)
         )
-        allowed = test.margin if test.tolerance is None else test.tolerance
-        self.allowed = np.full(len(rows), allowed) if test.ceiling is None else test.ceiling - self.level
+        allowed = margin if test.tolerance is None else np.full(len(rows), test.tolerance)
+        self.allowed = allowed if test.ceiling is None else test.ceiling - self.level
         self.drop, self.limit = self.sign * (self.level - self.value), self.level - self.sign * self.allowed
         self._alarms: dict[float, Array] = {}
 
@@ -203,7 +205,7 @@ class _Weighing:
         return kept
 
     def _learnt(self, row: int) -> Reference:
-        reference, days = self.ordinary.stored(row, self.series.scale), self.night.reference_days
+        reference, days = self.ordinary.stored(row, self._bounds[row]), self.night.reference_days
         if days and row >= self.count:
             days = Days(days.first, self.night.periods[np.flatnonzero(self.usable[row])[-1]].last)
         reference.days = days

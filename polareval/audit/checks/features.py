@@ -103,7 +103,7 @@ def checks(night: Night, severity: Severity) -> Iterator[Check]:
 def _tried(
     night: Night, checks: Sequence[Check], series: Series, test: Test, word: Callable[[Trial, int], None]
 ) -> list[tuple[Check, float]]:
-    """The decided checks, each with how much of the fault it accounts for. `word` may overrule the evidence."""
+    """The decided checks, each with how much of the fault it accounts for."""
     trials = weigh(night, checks, lambda _: series, test)
     for trial in trials:
         row = next(row for row, check in enumerate(checks) if check is trial.check)
@@ -146,33 +146,26 @@ def _unit(night: Night, feature: Feature, blank: Check) -> list[tuple[Check, flo
     """A new unit multiplies every value, so the geometric mean, the least and the greatest size all move alike."""
     if not feature.numeric:
         return []
-    grid, columns = feature.grid, night.columns
-    moved = np.abs(grid.on("size", night.column) - median(grid.on("size", columns[night.reference])))
-    made, places = night.suspects(
-        blank, feature.by, grid, (grid.on("sized", night.column) >= _FEWEST_ROWS) & (moved > _UNIT)
-    )
+    grid = feature.grid
+    moved = np.abs(grid.on("size", night.column) - median(grid.on("size", night.columns[night.reference])))
+    suspect = (grid.on("sized", night.column) >= _FEWEST_ROWS) & (moved > _UNIT)
+    made, places = night.suspects(blank, feature.by, grid, suspect)
     if not made:
         return []
-    size, square, rows, least, most, plain, values = (
-        grid.take(name, places, columns) for name in ("size", "square", "sized", "least", "most", "plain", "values")
-    )
-    rows, usable = np.nan_to_num(rows), night.sound(made) & night.reference
+    names = ("size", "least", "most", "plain", "values", "square", "sized")
+    cells = np.array([grid.take(name, places, night.columns) for name in names])
+    earlier = np.where(night.sound(made) & night.reference, cells, np.nan)
+    usual = median(earlier)
+    shift, deviation = cells[..., -1] - usual, 1.4826 * median(np.abs(earlier - usual[..., None]))
+    alike = (np.abs(shift[1:3] - shift[0]) <= np.maximum(np.abs(shift[0]) / 3, 3 * deviation[1:3])).all(axis=0)
+    # A quantity with no true zero, such as a temperature, changes by large factors when it nears zero.
+    sure = (np.abs(shift[0]) > _SURE_UNIT) | ((np.abs(shift[3]) > 5 * deviation[3]) & (usual[4] >= _MANY_VALUES))
+    kept = [row for row, check in enumerate(made) if (alike[row] and sure[row]) or night.memory.is_failing(check)]
+    made, (size, square, rows) = [made[row] for row in kept], cells[[0, 5, 6]][:, kept]
+    rows = np.nan_to_num(rows)
 
-    def shift(values: Array, row: int) -> tuple[float, float]:
-        """Tonight's distance from the usual, and the robust deviation of nights."""
-        earlier = values[row, usable[row]]
-        return values[row, -1] - median(earlier), 1.4826 * float(median(np.abs(earlier - median(earlier))))
-
-    def word(trial: Trial, row: int) -> None:
-        change = trial.value - trial.usual
-        ends = (shift(end, row) for end in (least, most))
-        alike = all(abs(moved - change) <= max(abs(change) / 3, 3 * deviation) for moved, deviation in ends)
-        # A quantity with no true zero, such as a temperature, changes by large factors when it nears zero.
-        moved, deviation = shift(plain, row)
-        sure = abs(moved) > 5 * deviation and median(values[row, usable[row]]) >= _MANY_VALUES
-        if not alike or not (sure or trial.drop > _SURE_UNIT):
-            trial.p_value = 1.0
-        trial.check.value = float(np.exp(change))
+    def word(trial: Trial, _: int) -> None:
+        trial.check.value = float(np.exp(trial.value - trial.usual))
         trial.check.reason = (
             f"Values of {_where(trial.check)} are {trial.check.value:.3g} times as large as on {trial.reference.days}."
         )
@@ -249,7 +242,8 @@ def _range(feature: Feature, usable: Array) -> list[float]:
 def _constant(night: Night, feature: Feature, blank: Check) -> list[tuple[Check, float]]:
     """The rows that differ from the commonest value are gone."""
     grid = feature.grid
-    single = (grid.on("varied", night.column) == 0) & (grid.on("known", night.column) >= _FEWEST_ROWS)
+    varies = (grid.on("varied", night.columns[night.reference]) > 0).sum(axis=1) > night.reference.sum() / 2
+    single = varies & (grid.on("varied", night.column) == 0) & (grid.on("known", night.column) >= _FEWEST_ROWS)
     made, places = night.suspects(blank, feature.by, grid, single)
     varied, known = (np.nan_to_num(grid.take(name, places, night.columns)) for name in ("varied", "known"))
     found = []

@@ -50,7 +50,7 @@ class Night:
     def columns(self) -> Array:
         return np.array([self.nights.columns[period.last] for period in self.periods])
 
-    @property
+    @cached_property
     def column(self) -> int:
         return int(self.columns[-1])
 

@@ -27,7 +27,9 @@ def checks(night: Night) -> Iterator[Check]:
         if any(rule.kind != "drift" and registry.resolve(rule.metric).needs_threshold for rule in rules):
             kinds.append((Check("presence", "predicted_rows", class_=""), _classes(night.nights, by, "selection_rate")))
         for blank, grid in kinds:
-            made, places = night.suspects(blank, by, grid, grid.on("rows", night.column) == 0)
+            made, places = night.suspects(blank, by, grid, _is_absent(night, grid))
+            if not made:
+                continue
             rows, among = (np.nan_to_num(grid.take(name, places, night.columns)) for name in ("rows", "among"))
             labels = blank.class_ is not None and blank.metric == "rows"
             for check, absent, usual in judged(night, made, rows, among, least, labels=labels):
@@ -55,11 +57,8 @@ def judged(
             yield check, not check.n, check.reference or 0
             continue
         # Weekdays on which it never has rows, twice over, are its days off.
-        active = [
-            own[usable & (night.weekdays == day)].any() or (usable & (night.weekdays == day)).sum() < 2
-            for day in range(7)
-        ]
-        working = np.array(active)[night.weekdays]
+        nights, rows_then = (np.bincount(night.weekdays, weights, 7) for weights in (usable, own * usable))
+        working = ((rows_then > 0) | (nights < 2))[night.weekdays]
         run = np.logical_and.accumulate((own == 0)[::-1])[::-1] & sound & working & night.current
         run[: -_LONGEST if (usable & ~run).sum() >= 2 * _LONGEST else -1] = False
         usable &= working & ~run
@@ -77,6 +76,12 @@ def judged(
         if chances.sum() < _RARE:
             check.status, check.reference, check.reference_days = "fail", round(means.mean()), night.reference_days
             yield check, True, means.mean()
+
+
+def _is_absent(night: Night, grid: Grid) -> Array:
+    """Where there is no row tonight, and a usual night has enough for that to be remarkable within a week."""
+    usual = np.nansum(grid.on("rows", night.columns[night.reference]), axis=1) / max(night.reference.sum(), 1)
+    return np.asarray((grid.on("rows", night.column) == 0) & (usual * _LONGEST > -_RARE))
 
 
 @once
