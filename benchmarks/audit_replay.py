@@ -67,7 +67,8 @@ def quiet_nights(folder):
     lines = []
     for name, build in (real_nights.SEEN | real_nights.UNSEEN).items():
         replay = Replay(folder / name, build())
-        statuses = list(replay.run().values())
+        days = set(replay.source.rows.select(DAY).to_series())  # a day without rows is an error, and rightly
+        statuses = [status for day, status in replay.run().items() if day in days]
         failed, errors = statuses.count("fail"), statuses.count("error")
         rows = replay.source.rows.group_by(DAY).len()["len"].median()
         seen = "seen" if name in real_nights.SEEN else "unseen"

@@ -65,7 +65,7 @@ def healthy(folder, random, max_drop, nights):
     days = fill(folder, random, range(REFERENCE + nights))[REFERENCE:]
     pe.run_audit(write_config(folder, max_drop), days[-1], since=days[0])
     checks = pe.audit_history(folder / "audits")
-    assert checks.height == 32 * nights and checks["status"].is_in(["pass", "fail"]).all()
+    assert checks["rule"].count() == 32 * nights and checks["status"].is_in(["pass", "fail"]).all()
     failed = checks.filter(status="fail")
     alarms = failed.filter(pl.col("since") == pl.col("date"))["date"].n_unique()
     print(f"{nights} healthy nights: {alarms} raised an alarm, {failed['date'].n_unique()} ended failed")
@@ -118,6 +118,24 @@ def cost(folder, random):
         print(f"{name}: {month:.2f} CPU seconds with a month stored, {years:.2f} with three years")
 
 
+def stored_cost(folder, random):
+    """A night of 200 checks, with a month and with three years of results behind it."""
+    rules = '[[rules]]\nmetric = "roc_auc"\nmax_drop = 0.02\nby = "shop"\n'
+    data = '[data]\nsource = "days/{date}.parquet"\nlabel = "y"\nscore = ["champion", "challenger"]\ntime = "at"\n'
+    (config := folder / "audit.toml").write_text(f"{data}{rules}[window]\nmin_rows = 50\n[output]\nformats = []\n")
+    for day in (START - timedelta(back) for back in range(REFERENCE + 2)):
+        night(random, day).with_columns(shop=pl.row_index() % 100).write_parquet(
+            folder / f"days/{day}.parquet", mkdir=True
+        )
+    result = pe.run_audit(config, START - timedelta(1))
+    text = (result.folder / "result.json").read_text()
+    for days in (31, 1096):
+        for day in (result.date - timedelta(back) for back in range(1, days)):
+            (folder / f"audits/{day}").mkdir(exist_ok=True)
+            (folder / f"audits/{day}/result.json").write_text(text.replace(str(result.date), str(day)))
+        print(f"200 checks, {days:,} nights stored: {median(timed(config) for _ in range(5)):.2f} CPU seconds")
+
+
 def timed(config):
     began = time.process_time()
     assert pe.run_audit(config, START).rows["reference"] == REFERENCE * ROWS
@@ -133,10 +151,12 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--cost", action="store_true", help="time a night instead")
     options = parser.parse_args()
-    logging.disable(logging.INFO)
+    logging.disable(logging.WARNING)
     random = np.random.default_rng(options.seed)
     with tempfile.TemporaryDirectory() as scratch:
         if options.cost:
+            with tempfile.TemporaryDirectory() as other:
+                stored_cost(Path(other), random)
             return cost(Path(scratch), random)
         if options.nights:
             healthy(Path(scratch), random, options.max_drop, options.nights)

@@ -204,6 +204,7 @@ class Tails:
 
     freedom: float
     restless: Array  # the source's `restlessness`
+    steady: bool  # whether a run counts as little as its middle night
 
 
 @dataclass(frozen=True, eq=False)
@@ -240,13 +241,16 @@ def excess(
     run, sign = run & series.known, sign[:, None]
     nights = run.sum(axis=1).clip(1)
     past = np.where(run, sign * (series.scale.to(edge - sign * series.step / nights[:, None]) - series.scaled), -np.inf)
-    if past.shape[1] > 1:  # the worst night counts as the second worst, so that one storm makes no run
-        second = np.sort(past, axis=1)[:, -2:-1]
-        past = np.where(np.isfinite(second), np.minimum(past, second), past)
+    storms = (
+        nights // 2 if tails.steady else np.minimum(nights - 1, 1)
+    )  # so many count as the next worst night
+    past = np.minimum(past, np.take_along_axis(np.sort(past, axis=1), -1 - storms[:, None], axis=1))
     shares = np.where(run, series.n, 0.0)
     shares /= shares.sum(axis=1, keepdims=True)
     facing = np.where(run, np.where(sign > 0, series.errors[1], series.errors[0]), 0)
-    moving = ordinary.movement**2 * (lasting + (1 - lasting).clip(0) * (shares**2).sum(axis=1))
+    # In a source that moves, so does every check, though a month of nights may hide a movement of half its noise.
+    movement = np.maximum(ordinary.movement**2, tails.restless * (shares * facing**2).sum(axis=1) / 4)
+    moving = movement * (lasting + (1 - lasting).clip(0) * (shares**2).sum(axis=1))
     sampling = ((shares * facing) ** 2).sum(axis=1)
     variance = sampling + moving + ordinary.error**2
     # Sampling noise is known and has light tails. Movement is estimated (Satterthwaite 1946), and where there is

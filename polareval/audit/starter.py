@@ -20,7 +20,7 @@ from polareval.audit.config import Config, parse_config
 from polareval.audit.ordinary import ENOUGH_NIGHTS, learn, median
 from polareval.audit.result import AuditResult
 from polareval.audit.window import DAY, Days
-from polareval.engine.stats.intervals import quiet
+from polareval.engine.stats.intervals import Array, quiet
 from polareval.errors import PolarevalError
 from polareval.inputs.checks import check
 from polareval.inputs.formats.remote import is_url
@@ -171,11 +171,16 @@ def _limits(config: Config, terms: Mapping[str, Any]) -> dict[str, Any]:
                 floor = np.fmin(level - 6 * spread, np.fmin.reduce(lowest, axis=1) - 2 * spread)
                 floors = np.minimum(series.scale.back(floor), ordinary.level - 0.1)[ordinary.n > 0].tolist()
         binned = (Binned.of(scores, night.current) for scores in night.nights.scores(()).on("scores", night.columns))
-        # The index that nine nights in ten stay under.
-        indices = [float(np.nanquantile(one.against(night.current)[0], 0.9)) for one in binned if one]
+        indices = [_most_psi(one, night.current) for one in binned if one]
     least = math.floor(min(floors, default=0) * 100) / 100
-    most_psi = math.ceil(max([_LEAST_PSI, *indices]) * 20) / 20
+    most_psi = round(max([_LEAST_PSI, *indices]) * 20) / 20
     return {"least": least if least > terms["chance"] else None, "drops": drops, "most_psi": most_psi}
+
+
+def _most_psi(binned: Binned, nights: Array) -> float:
+    """What nine nights in ten stay under, and at least the customary limit above what sampling alone gives."""
+    sampling = binned.shares.shape[1] / np.median(binned.sizes[binned.sizes > 0])
+    return float(np.fmax(np.nanquantile(binned.against(nights)[0], 0.9), _LEAST_PSI + sampling))
 
 
 def _replayed(config: Config, days: Days) -> Iterator[str]:

@@ -17,7 +17,9 @@ from polareval.engine.stats.intervals import Array
 from polareval.report.style import number
 
 _ROOT = Scale(low=0)
-_RUNS = (2, 3)  # over more nights, scores follow the season
+_RUNS = (3, 5)  # over more nights, scores follow the season
+# Where scores move at all, a storm can move them as far in a night as a break does. Only lasting tells them apart.
+_FREEDOM = 1.5
 _GROWN = 0.03  # the least share of all rows that a bin must gain to count by itself
 
 
@@ -52,6 +54,12 @@ class Binned:
         psi = stability_index(self.shares, then, self.sizes, size)
         return np.where(self.sizes > 0, np.where(size > 0, psi, 0), np.nan), np.where(size > 0, size, self.sizes)
 
+    def restlessness(self, reference: Array) -> float:
+        """From 0 if a usual night's index is about what sampling gives, to 1 if it is half as much again."""
+        psi, others = self.against(reference)
+        times = (psi / (1 / self.sizes + 1 / others) / ((self.shares[reference] > 0).any(axis=0).sum() - 1))[reference]
+        return float(np.clip(4 * np.nanmean(times) - 5, 0, 1)) if np.isfinite(times).sum() >= ENOUGH_NIGHTS else 0.0
+
 
 def trials(night: Night, rules: Sequence[Rule]) -> tuple[dict[Rule, list[Check]], list[Trial]]:
     """Each rule's checks, and the evidence on those that can be judged."""
@@ -64,7 +72,7 @@ def _of_rule(night: Night, rule: Rule) -> tuple[list[Check], list[Trial]]:
     open_ = [(check, place) for check, place in made if not check.reason]
     nightly = night.nights.scores(rule.by).take("scores", [place for _, place in open_], night.columns)
     usable = night.sound([check for check, _ in open_]) & night.reference
-    checks, bins = list[Check](), list[Binned]()
+    checks, bins, sound = list[Check](), list[Binned](), list[Array]()
     for (check, _), scores, clean in zip(open_, nightly, usable, strict=True):
         held = night.memory.get(check)
         kept = held.reference if held and holds(night, held, clean.sum()) else None
@@ -77,15 +85,21 @@ def _of_rule(night: Night, rule: Rule) -> tuple[list[Check], list[Trial]]:
         else:
             checks.append(check)
             bins.append(binned)
+            sound.append(clean)
 
     def measure(reference: Array) -> Series:
         psi, others = np.array([one.against(mask) for one, mask in zip(bins, reference, strict=True)]).swapaxes(0, 1)
         sizes = np.array([one.sizes for one in bins])
         return Series.around(psi, np.sqrt(1 / sizes + 1 / others), sizes, _ROOT)
 
-    found = weigh(night, checks, measure, Test(-1, ceiling=rule.max, runs=_RUNS))
+    restless = np.array(
+        [one.restlessness(clean & (night.age >= _RUNS[-1])) for one, clean in zip(bins, sound, strict=True)]
+    )
+    test = Test(-1, ceiling=rule.max, freedom=_FREEDOM, restless=restless, runs=_RUNS, steady=True)
+    found = weigh(night, checks, measure, test)
     for trial in found:
-        binned = next(one for one, check in zip(bins, checks, strict=True) if check is trial.check)
+        row = next(row for row, check in enumerate(checks) if check is trial.check)
+        binned = bins[row]
         profile, size = binned.profile, binned.sizes[-1]
         psi = float(stability_index(binned.shares[-1], np.array(profile.shares), size, np.array(profile.size)))
         trial.check.value = psi
@@ -99,11 +113,11 @@ def _of_rule(night: Night, rule: Rule) -> tuple[list[Check], list[Trial]]:
             sampling = Drift(psi, psi / (1 / size + 1 / profile.size), bins_used - 1)
             trial.p_value = max(trial.p_value, sampling.p_value if trial.nights == 1 else 0)
         if psi > (rule.max or 0) and not binned.held:
-            trial.p_value = min(1, 2 * min(trial.p_value, _strangest_bin(night, trial, binned)))
+            trial.p_value = min(1, 2 * min(trial.p_value, _strangest_bin(night, trial, binned, restless[row])))
     return [check for check, _ in made], found
 
 
-def _strangest_bin(night: Night, trial: Trial, binned: Binned) -> float:
+def _strangest_bin(night: Night, trial: Trial, binned: Binned, restless: float) -> float:
     """The p-value of the bin that has grown most. Storms move scores far, but along a way that other nights show."""
     older = night.sound([trial.check])[0] & night.reference
     older[-_RUNS[-1] :] = False  # nights that may be broken already must not set the bins
@@ -113,7 +127,12 @@ def _strangest_bin(night: Night, trial: Trial, binned: Binned) -> float:
     # No bin is taken to be steadier than the usual index says that bins are.
     rows = np.minimum(binned.sizes, (bins - 1) / max(trial.usual, 1e-12))
     series = Series.of_shares(binned.shares.T, np.tile(rows, (bins, 1)))
-    found = weigh(night, [trial.check] * bins, lambda _: series, Test(-1, tolerance=_GROWN, runs=_RUNS))
+    found = weigh(
+        night,
+        [trial.check] * bins,
+        lambda _: series,
+        Test(-1, tolerance=_GROWN, freedom=_FREEDOM, restless=restless, runs=_RUNS, steady=True),
+    )
     return int(bins) * min((one.p_value for one in found), default=1.0)
 
 

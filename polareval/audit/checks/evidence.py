@@ -18,9 +18,9 @@ from polareval.engine.stats.significance import holm, normal_tail
 
 # Of alpha; a run gets this over its length. Runs overlap and lose their worst night, so they use little of it.
 _TONIGHT = 0.6
-# The share of the movement's variance that lasts through a run of nights, as a spell of weather does. Months
-# apart, levels differ by a season, which the nights of one month cannot show: hence several times that variance.
-_SPELL, _SEASON = 1 / 3, 4.0
+# The share of the movement's variance that lasts through a run of nights, as a spell of weather does. It grows by
+# the night, as the season does. Months apart, levels differ by several times what one month's nights can show.
+_SPELL, _DAILY, _SEASON = 1 / 3, 1 / 9, 4.0
 _PLAIN = NormalDist().inv_cdf(0.95)
 _MENDED = 2.5  # standard errors of evidence, summed over nights, that end any failure
 
@@ -36,9 +36,11 @@ class Test:
     ideal: float | None = None  # with side 0, what to stay near; else the usual level
     level: float | None = None  # what to compare with, if not the usual level
     freedom: float = 3  # of its tails: the heaviest with a variance, since storms and holidays move the data most
+    restless: Array | float = 0.0  # what each check's own nights show of that, beside the source's
     labels: bool = False
     runs: tuple[int, ...] = ()
     slides: bool = False
+    steady: bool = False  # whether most nights of a run have to show it, and not just two
 
 
 @dataclass(eq=False)
@@ -103,7 +105,7 @@ class _Weighing:
         age, sound = night.age, night.sound(checks, labels=test.labels)
         self.lengths = [1, *(run for run in test.runs if (night.reference & (age >= run)).sum() >= ENOUGH_NIGHTS)]
         references = [sound & night.reference & (age >= length) for length in self.lengths]
-        lasting = [_SPELL] * len(self.lengths)
+        lasting = [max(_SPELL, length * _DAILY) for length in self.lengths]
         if test.slides:
             self.lengths.append(LONGEST_RUN)
             references.append(references[0])
@@ -166,7 +168,8 @@ class _Weighing:
         level = ideal - self.sign[:, None] * np.abs(usual - ideal)  # as far from the ideal, on tonight's side of it
         margin = np.resize(test.margin, len(usual))
         self.edge = level - (self.sign * margin)[:, None]
-        tails = Tails(test.freedom, np.repeat([self.night.restless[length] for length in self.lengths], self.count))
+        restless = np.repeat([self.night.restless[length] for length in self.lengths], self.count)
+        tails = Tails(test.freedom, np.maximum(restless, np.resize(test.restless, len(usual))), test.steady)
         self.past = excess(series, ordinary, self.edge, self.sign, self.run, lasting, tails)
         rows = np.where(self.run, series.n, 0.0)
         self.value, self.usual, self.level = (

@@ -12,6 +12,7 @@ from polareval.engine.stats.intervals import Array
 from polareval.report.style import count, printable
 
 _RARE = np.log(1e-8)  # the chance of an absence below which it is no accident
+_FAR = 4.5  # standard deviations of the nights' shares
 _LONGEST = 7  # nights of absence that count together
 
 
@@ -73,7 +74,9 @@ def judged(
         chances = -np.log1p(share * pool[run] * variation) / variation
         if missed := int((own[usable] == 0).sum()):  # it comes and goes, and an absence may last
             chances = np.maximum(chances, np.log(missed / usable.sum()) / 2)
-        if chances.sum() < _RARE:
+        # A share that swings between all and nothing, as the weather's does, has a heavier tail than that.
+        angles = np.arcsin(np.sqrt(own[usable] / pool[usable]))
+        if chances.sum() < _RARE and angles.mean() * np.sqrt(max(1, run.sum() / 2)) > _FAR * angles.std():
             check.status, check.reference, check.reference_days = "fail", round(means.mean()), night.reference_days
             yield check, True, means.mean()
 
