@@ -80,7 +80,9 @@ def _by_quantile(view: View, score: pl.Expr, bins: int) -> View:
     side, each = sweep_over(view, [(score, score.is_not_null())]).positives, np.arange(view.group_count + 1)
     total = side.total()
     below = np.arange(1, bins)[:, None] / bins * (total - total / view.tally.rows)
-    past = first_within(lambda at: side.weight_from(at, each), side.starts, (total - below) * (1 - 1e-12))
+    past = first_within(
+        lambda at: side.weight_from(at, each), side.starts[:-1], side.starts[1:] - 1, (total - below) * (1 - 1e-12)
+    )
     edges = side.scores[np.maximum(past - 1, side.starts[:-1])]
 
     def place(group: Array, scores: Array) -> Array:

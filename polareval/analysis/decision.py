@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import polars as pl
@@ -32,7 +31,7 @@ def decision_curve(table: Table, thresholds: float | Iterable[float] | None = No
         noise = None
         if table.z is not None:
             cut = Cut(cuts, np.ones(len(cuts)), tables)
-            noise = noise_along(view, code, cut, partial(tables.slopes, metric.expression), table.z)
+            noise = noise_along(view, code, cut, tables.slopes(metric.expression)[0], table.z)
         found, (tp, fp, fn, tn) = metric.estimate(tables, noise), tables.cells
         columns = {
             "threshold": cuts,

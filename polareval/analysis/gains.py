@@ -24,7 +24,7 @@ def gains(table: Table, bins: int = 10) -> pl.DataFrame:
         for code in table.reported:
             point, bounds = Point(recall, "top", shares, Steps(sweep_of(view, code))), None
             if table.z is not None:
-                lower, upper = point.bounds(noise_along(view, code, point.cut, point.slopes, table.z))
+                lower, upper = point.bounds(noise_along(view, code, point.cut, point.slopes(), table.z))
                 bounds = np.where(shares < 1, lower, 1), upper
             caught = Estimate.of(point.value, bounds, recall.limits)
             share = caught.value

@@ -117,7 +117,7 @@ def _with_noise(view: View, sweep: Sweep, metric: CountMetric, required: Sequenc
     best, nearest = _search(sweep, metric, rules)
     thresholds = np.where(np.isnan(best), nearest, best)
     tables = cuts_at(sweep, thresholds, np.arange(len(best) + 1)).tables
-    slopes = [tables.slopes(registry.counted(rule.metric).expression) for rule in uncertain]
+    slopes = tables.slopes(*(registry.counted(rule.metric).expression for rule in uncertain))
     influences = [cut_influence(view, 1, thresholds, np.ones(len(best)), amounts) for amounts in slopes]
     return rules | dict(zip(uncertain, clustered(view, influences, [None] * len(uncertain), z), strict=True))
 

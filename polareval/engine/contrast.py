@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from polareval.engine.measure import families
 from polareval.engine.metrics.base import FEW_CASES, AnyMetric, Fit
 from polareval.engine.reduce.view import View
 from polareval.engine.stats.intervals import Array, quiet
@@ -31,12 +32,19 @@ def paired_tests(
 ) -> dict[AnyMetric, Test]:
     """First minus second, for all the metrics in one pass."""
     gaps = [one.influences()[0] - other.influences()[0] for one, other in fits.values()]
+    exact: dict[AnyMetric, Array] = {}
+    for family, members in families(fits, first.table).items() if first.table.cluster is None else ():
+        differences = {suited: fits[m][0].estimate.value - fits[m][1].estimate.value for m, suited in members.items()}
+        p_values = family.exact_tests(differences, first, second)
+        exact |= {metric: p_values[suited] for metric, suited in members.items() if suited in p_values}
     found = zip(fits.items(), variances(first, gaps), strict=True)
-    return {metric: _test(metric, first, second, *pair, variance, z) for (metric, pair), variance in found}
+    return {metric: _test(metric, first, *pair, variance, exact.get(metric), z) for (metric, pair), variance in found}
 
 
 @quiet
-def _test(metric: AnyMetric, first: View, second: View, one: Fit, other: Fit, variance: Variance, z: float) -> Test:
+def _test(
+    metric: AnyMetric, first: View, one: Fit, other: Fit, variance: Variance, exact: Array | None, z: float
+) -> Test:
     metric, clustered = metric.on(first.table), first.table.cluster is not None
     gap, shown = one.estimate.value - other.estimate.value, variance.value
     flat = shown <= 1e-17 * np.maximum(1, gap * gap)
@@ -52,7 +60,6 @@ def _test(metric: AnyMetric, first: View, second: View, one: Fit, other: Fit, va
     reach, span = np.where(same, 0, as_student(z, freedom) * error), metric.limits[1] - metric.limits[0]
     p_value = np.where(same, 1, student(gap / error, freedom))
 
-    exact = None if clustered else metric.exact_test(first, second, gap)
     # No paired test can beat the chance that every unit falls the same way.
     floor = np.minimum(1, 2 ** (1 - variance.units)) if exact is None else exact
     method = "paired DeLong" if metric.paired_test == "DeLong" else "paired delta method"

@@ -1,7 +1,7 @@
 """Any metrics in every group of a view, with their intervals."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from polareval.engine.metrics.base import APPROXIMATE, AnyMetric, Fit, Wanted, i
 from polareval.engine.reduce.view import View
 from polareval.engine.stats.intervals import Array, Estimate, Noise
 from polareval.engine.stats.variance import Influence, clustered, variances
+from polareval.inputs.table import Table
 
 
 def measure(view: View, metrics: Sequence[AnyMetric], z: float | None) -> list[Estimate]:
@@ -26,15 +27,19 @@ def measure(view: View, metrics: Sequence[AnyMetric], z: float | None) -> list[E
     return [found[metric] for metric in metrics]
 
 
+def families(metrics: Iterable[AnyMetric], table: Table) -> dict[type[AnyMetric], dict[AnyMetric, AnyMetric]]:
+    """The metrics by family, each with its form for this table."""
+    found: dict[type[AnyMetric], dict[AnyMetric, AnyMetric]] = defaultdict(dict)
+    for metric in metrics:
+        found[type(metric.on(table))][metric] = metric.on(table)
+    return found
+
+
 def fits(view: View, metrics: Sequence[AnyMetric], wanted: Wanted) -> dict[AnyMetric, Fit]:
     """The fit of each metric that the model can have. A family is fitted together, to share a pass or a sort."""
-    families: dict[type[AnyMetric], dict[AnyMetric, AnyMetric]] = defaultdict(dict)
-    for metric in metrics:
-        suited = metric.on(view.table)
-        if suited.obstacle(view.model) is None:
-            families[type(suited)][metric] = suited
+    able = [metric for metric in metrics if metric.on(view.table).obstacle(view.model) is None]
     found: dict[AnyMetric, Fit] = {}
-    for family, members in families.items():
+    for family, members in families(able, view.table).items():
         fitted = family.fit_all(list(members.values()), view, wanted)
         found |= dict(zip(members, fitted, strict=True))
     return found

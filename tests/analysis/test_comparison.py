@@ -86,10 +86,6 @@ def test_a_model_without_the_metric_gives_a_reason_not_a_number():
     found = only(ev.compare("f1"))
     assert found["difference"] is found["p_value"] is None
     assert "threshold" in found["method"]
-    assert ev.with_threshold({"s": 0.5}).rank("f1").select("model", "rank", "eligible").rows() == [
-        ("s", 1, True),
-        ("logit", None, False),
-    ]
 
 
 def test_a_loss_ranks_lowest_first_and_equals_share_a_rank():

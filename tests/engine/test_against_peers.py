@@ -259,9 +259,12 @@ def test_a_thousand_classes():
 )
 def test_the_quick_search_agrees_with_numpys(shape):
     values = shape(np.random.default_rng(0).normal(size=30_000) * 3)
-    levels = np.unique(np.append(values[-10_000:], np.median(values) * 0))
-    found = sides.finder(sides.as_integers(levels))(sides.as_integers(values))
-    assert (found == levels.searchsorted(values)).all()
+    levels = [np.unique(values[-10_000:]), np.empty(0), np.unique(values[:40]), np.zeros(1)]
+    marked = [np.append(own, np.nan) for own in levels]
+    starts = np.cumsum([0, *map(len, marked)])
+    find = sides.finder(np.concatenate(marked), starts)
+    for group, own in enumerate(levels):
+        assert (find(np.full(len(values), group), values) == starts[group] + own.searchsorted(values)).all()
 
 
 @pytest.mark.parametrize("dtype", [pl.Float32, pl.Float64])

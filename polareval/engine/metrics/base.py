@@ -1,6 +1,6 @@
 """What every metric is: its traits, and how it is fitted to the groups of a view."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, Self, TypeAlias
 
@@ -119,9 +119,10 @@ class AnyMetric:
         """The same, except that an average leaves out the classes that are never a label."""
         return self
 
-    def exact_test(self, first: View, second: View, gap: Array) -> Array | None:
-        """For independent rows, a p-value that the paired test may not go under; or None."""
-        return None
+    @classmethod
+    def exact_tests(cls, gaps: Mapping[Self, Array], first: View, second: View) -> dict[Self, Array]:
+        """For those metrics that have one, and independent rows: a p-value that the paired test may not go under."""
+        return {}
 
     @quiet
     def merit(self, values: Any) -> Any:

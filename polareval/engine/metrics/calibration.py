@@ -80,9 +80,7 @@ class CalibrationError(AnyMetric):
             )
 
         variance = squares.sum(axis=1).clip(0) / weight**2
-        return Fit(
-            replace(Estimate.of(value), size=sizes), lambda: [Influence(quiet(at), [place, gap])], bounds, variance
-        )
+        return Fit(Estimate.of(value, size=sizes), lambda: [Influence(quiet(at), [place, gap])], bounds, variance)
 
 
 class _Refit(NamedTuple):
@@ -117,7 +115,7 @@ class Recalibration(AnyMetric):
         value, variance, size, left_out = (
             interleaved([getattr(one, part) for one in found]) for part in ("value", "variance", "size", "left_out")
         )
-        estimate = replace(Estimate.of(value), size=size)
+        estimate = Estimate.of(value, size=size)
         estimate = estimate.noting(left_out, "risks of exactly 0 or 1 have no logit, and are left out")
 
         @quiet

@@ -1,10 +1,10 @@
 """Metrics that are a formula over confusion counts: the user's own, and the machinery of the built-in ones."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -20,7 +20,7 @@ from polareval.engine.stats import intervals
 from polareval.engine.stats.intervals import Array, Bounds, Estimate, Limits, Noise, quiet
 from polareval.engine.stats.significance import mcnemar
 from polareval.engine.stats.two_by_two import CELLS, TwoByTwo, recovered
-from polareval.engine.stats.variance import Influence, tallied
+from polareval.engine.stats.variance import Influence
 from polareval.errors import PolarevalError
 from polareval.inputs.table import Model, Table
 
@@ -154,29 +154,32 @@ class CountMetric(AnyMetric):
         pooling = _mean_over_classes(base, lambda c: only(c.positives > 0, 1.0))
         return replace(self, pooling=pooling, formula=pooling.of_two)
 
+    @classmethod
     @quiet
-    def exact_test(self, first: View, second: View, gap: Array) -> Array | None:
+    def exact_tests(cls, gaps: Mapping[Self, Array], first: View, second: View) -> dict[Self, Array]:
         """McNemar's, on the effective numbers of rows that favour each model.
 
         Were the models alike, swapping their answers would only flip the sign of a row's part in the
         gap. Where all parts are equal, as for accuracy or recall, these are plain numbers of rows.
         """
         if first.table.multilabel:
-            return None
-        group, actual, one, other, powers, between = first.remembered(
-            ("joint", second.model), partial(_joint, first, second)
+            return {}
+        group, (actual, one, other), powers = first.cells([*first.sides, second.sides[1]], (1, 2, 4))
+        halves = Confusion(
+            np.tile(group, 2), np.tile(actual, 2), np.append(one, other), np.tile(powers[[0, 0, 1]], 2) / 2
         )
-        if self.counts_matches:
-            squares = ((one == actual) != (other == actual)) / first.tally.weight[group] ** 2
-        else:
-            (influence,) = fit_tally([self], first, between, "influence")[0].influences()
-            squares = (influence.at(group, actual, one) - influence.at(group, actual, other)) ** 2
-        quadratic, quartic = (
-            np.bincount(group, part, len(gap)) for part in (powers[1] * squares, powers[2] * squares**2)
-        )
-        rows = np.where(quadratic > 0, quadratic**2 / quartic, 0)
-        lead = np.nan_to_num(gap * np.sqrt(quadratic / quartic)).clip(-rows, rows)
-        return mcnemar((rows + lead) / 2, (rows - lead) / 2)
+        between, found = Tally.of(halves, first.group_count, first.tally.classes, True), {}
+        for (metric, gap), fit in zip(gaps.items(), fit_tally(list(gaps), first, between, "influence"), strict=True):
+            if metric.counts_matches:
+                squares = ((one == actual) != (other == actual)) / first.tally.weight[group] ** 2
+            else:
+                (influence,) = fit.influences()
+                squares = (influence.at(group, actual, one) - influence.at(group, actual, other)) ** 2
+            quadratic, quartic = (np.bincount(group, powers[k] * squares**k, len(gap)) for k in (1, 2))
+            rows = np.where(quadratic > 0, quadratic**2 / quartic, 0)
+            lead = np.where(rows > 0, gap * np.sqrt(quadratic / quartic), 0).clip(-rows, rows)
+            found[metric] = mcnemar((rows + lead) / 2, (rows - lead) / 2)
+        return found
 
 
 class Metric(CountMetric):
@@ -263,19 +266,22 @@ def _fit_tables(
             moved[noise.z] = dict(zip(general, found, strict=True))
         return metric.recovered(values[metric], moved[noise.z][metric])
 
-    def by_cell(amounts: Callable[[], Array]) -> list[Influence]:
-        by_class = amounts().reshape(4, -1, len(codes))
+    @cache
+    def slopes() -> dict[CountMetric, Array]:
+        return dict(zip(metrics, tables.slopes(*(metric.expression for metric in metrics)), strict=True))
+
+    def by_cell(amounts: Array) -> list[Influence]:
+        by_class = amounts.reshape(4, -1, len(codes))
         return [_by_cell(view, code, by_class[:, :, i]) for i, code in enumerate(codes)]
 
     def fit(metric: CountMetric) -> Fit:
-        share = metric.shares[0] if len(metric.shares) == 1 else (range(4), range(4))
-        basis = np.isin(range(4), share[1])[:, None].repeat(len(tables.total), axis=1)
+        out_of = metric.shares[0][1] if len(metric.shares) == 1 else range(4)
         return Fit(
-            replace(Estimate.of(values[metric]), size=np.nan_to_num(tables.share(*share)[1])),
-            partial(by_cell, partial(tables.slopes, metric.expression)),
+            Estimate.of(values[metric], size=tables.size_of(out_of)),
+            lambda: by_cell(slopes()[metric]),
             partial(bounds, metric),
             variance=np.nan,
-            bases=partial(by_cell, partial(basis.astype, float)),
+            bases=lambda: by_cell(np.outer(np.isin(range(4), out_of), np.ones(len(tables.total)))),
         )
 
     return {metric: fit(metric) for metric in metrics}
@@ -293,12 +299,3 @@ def _by_cell(view: View, code: int, amounts: Array) -> Influence:
         return np.asarray(amounts[2 * (predicted != code) + (actual != code), group])
 
     return Influence(at, columns, discrete=not table.multilabel)
-
-
-def _joint(first: View, second: View) -> tuple[Array, Array, Array, Array, Array, Tally]:
-    """The cells of both models' answers, their powers of weights, and the tally halfway between the models."""
-    both = Influence(np.zeros_like, [*first.sides, second.sides[1]])
-    parts, ((actual, one, other),) = tallied(first, [both])
-    group, powers = parts["g"].to_numpy(), np.array([parts[f"power{power}"].to_numpy() for power in (1, 2, 4)])
-    halves = Confusion(np.tile(group, 2), np.tile(actual, 2), np.append(one, other), np.tile(powers[[0, 0, 1]], 2) / 2)
-    return group, actual, one, other, powers, Tally.of(halves, first.group_count, first.tally.classes, True)

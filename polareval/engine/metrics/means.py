@@ -1,9 +1,10 @@
 """Metrics that are a mean over the rows, or a smooth function of a few such means."""
 
+import operator
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from itertools import combinations_with_replacement
 from typing import Any, Self
 
@@ -22,7 +23,7 @@ from polareval.engine.metrics.base import (
     interleaved,
 )
 from polareval.engine.metrics.formulas import Counts, Formula
-from polareval.engine.reduce.view import View, per_row
+from polareval.engine.reduce.view import View, as_byte, per_row
 from polareval.engine.stats import intervals
 from polareval.engine.stats.intervals import Array, Bounds, Estimate, Noise, quiet
 from polareval.engine.stats.variance import Influence, unbiased
@@ -76,16 +77,22 @@ class Row:
             return ((self.model.score >= 0.5) != self.table.actual).cast(pl.Int32)
         return per_row(_ahead, self.table.actual, *self.model.probabilities)
 
-    @property
-    def tags(self) -> Counts:
-        """The row's own confusion counts over the tags."""
-        pairs = [(tag, self.model.predicts_tag(code)) for code, tag in enumerate(self.table.tags)]
+    def over_tags(self, formula: Formula) -> pl.Expr:
+        """A formula of the row's own confusion counts over the tags."""
+        labels = self.table.tags
+        answers = list(map(self.model.predicts_tag, range(len(labels))))
+        flags = {"tp": list(map(operator.and_, labels, answers)), "positives": labels, "selected": answers}
+        # As fields of a struct, each count is added up once, however often the formula names it.
+        counts = pl.struct(**{name: _count(own) for name, own in flags.items()})
+        tp, positives, selected = (pl.field(name).cast(pl.Float64) for name in flags)
+        value = formula(Counts.of_two(tp, selected - tp, positives - tp, len(labels) - positives - selected + tp))
+        return counts.struct.with_fields(value=value.cast(pl.Float64).fill_nan(0)).struct.field("value")
 
-        def count(actual: bool, predicted: bool) -> pl.Expr:
-            flags = ((tag if actual else ~tag) & (guess if predicted else ~guess) for tag, guess in pairs)
-            return pl.sum_horizontal(flag.cast(pl.UInt16) for flag in flags).cast(pl.Float64)
 
-        return Counts.of_two(count(True, True), count(False, True), count(True, False), count(False, False))
+def _count(flags: Sequence[pl.Expr]) -> pl.Expr:
+    """Bytes add up several times quicker than the wide integers of a horizontal sum."""
+    parts = (map(as_byte, flags[first : first + 100]) for first in range(0, len(flags), 100))
+    return pl.sum_horizontal(reduce(operator.add, part).cast(pl.UInt16) for part in parts)
 
 
 def _ahead(true: Array, *columns: Array) -> Array:
@@ -253,7 +260,7 @@ class MeanMetric(AnyMetric):
         variance = None
         if first + first in sums:
             variance = interleaved([variance_of(list(own), mean) for own, mean in zip(terms, means, strict=True)])
-        return Fit(replace(Estimate.of(value), size=sizes), influences, bounds, variance)
+        return Fit(Estimate.of(value, size=sizes), influences, bounds, variance)
 
     def _slopes(self, means: Array, weight: Array) -> list[Array]:
         """An imaginary step gives the slopes of plain arithmetic with no rounding (Squire and Trapp 1998)."""
@@ -312,7 +319,7 @@ def over_tags(name: str, formula: Formula, **traits: Any) -> AnyMetric:
     rate = traits.get("limits", UNIT) == UNIT
     return MeanMetric(
         name,
-        terms=lambda row: [formula(row.tags).cast(pl.Float64).fill_nan(0)],
+        terms=lambda row: [row.over_tags(formula)],
         interval=_rate_bounds if rate else _normal_bounds,
         method="the rows' variance, as of a proportion" if rate else "a normal interval",
         needs_probabilities=False,

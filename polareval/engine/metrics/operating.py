@@ -1,6 +1,6 @@
 """Any count metric at an operating point: a threshold, or the one that a limit picks from the scores."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
@@ -57,15 +57,15 @@ RULES = {
 def cut_at(steps: Steps, rule: str, limit: Array) -> Cut:
     """The cut that a rule picks in each group. Every limit is a share."""
     positives, negatives, firsts = steps.positives, steps.negatives, steps.starts[:-1]
-    tied = np.ones(limit.shape)
+    lasts, tied = steps.starts[1:] - 1, np.ones(limit.shape)
     if rule == "fpr":
-        step = first_within(steps.fp.take, steps.starts, limit * negatives * (1 + _ROUNDING))
+        step = first_within(steps.fp.take, firsts, lasts, limit * negatives * (1 + _ROUNDING))
     elif rule == "recall":
-        short = first_within(steps.tp.take, steps.starts, limit * positives * (1 - _ROUNDING))
-        step = np.where(limit > 0, np.maximum(short - 1, firsts), steps.starts[1:] - 1)
+        short = first_within(steps.tp.take, firsts, lasts, limit * positives * (1 - _ROUNDING))
+        step = np.where(limit > 0, np.maximum(short - 1, firsts), lasts)
     else:
         flagged = limit.clip(0, 1) * (positives + negatives)
-        step = first_within(lambda at: steps.tp[at] + steps.fp[at], steps.starts, flagged * (1 + _ROUNDING))
+        step = first_within(lambda at: steps.tp[at] + steps.fp[at], firsts, lasts, flagged * (1 + _ROUNDING))
     threshold, tp, fp = steps.scores[step], steps.tp[step], steps.fp[step]
     if rule == "recall":  # past all of these positives, others could score anywhere
         fp = np.where(limit > 1 + _ROUNDING, negatives, fp)
@@ -75,7 +75,9 @@ def cut_at(steps: Steps, rule: str, limit: Array) -> Cut:
         part = np.where(step > firsts, (flagged - before) / (steps.here[lower] + steps.tied[lower]), 0).clip(0, 1)
         tp = tp + part * steps.here[lower]
         fp, side, each = (flagged - tp).clip(0, negatives), steps.sweep.negatives, np.arange(len(firsts) + 1)
-        last = first_within(lambda at: side.weight_from(at, each), side.starts, fp * (1 + _ROUNDING))
+        last = first_within(
+            lambda at: side.weight_from(at, each), side.starts[:-1], side.starts[1:] - 1, fp * (1 + _ROUNDING)
+        )
         threshold = np.where(part > 0, steps.scores[lower], np.fmin(threshold, side.scores[last]))
         tied = np.where(part > 0, part, 1)
     cells = [
@@ -99,13 +101,13 @@ def cut_influence(view: View, code: int, threshold: Array, tied: Array, amounts:
     return Influence(at, [view.table.is_class(code), score])
 
 
-def noise_along(view: View, code: int, cut: Cut, slopes: Callable[[], Array], z: float) -> Noise:
+def noise_along(view: View, code: int, cut: Cut, slopes: Array, z: float) -> Noise:
     """For cuts along one curve. What clusters add changes slowly, so it is measured at a dozen of them."""
     if view.table.cluster is None:
         return Noise(z)
-    places, amounts = np.arange(len(cut.threshold)), slopes()
+    places = np.arange(len(cut.threshold))
     picks = np.unique(np.linspace(0, places[-1], _MEASURED_CUTS).round().astype(int))
-    influences = [cut_influence(view, code, cut.threshold[[i]], cut.tied[[i]], amounts[:, [i]]) for i in picks]
+    influences = [cut_influence(view, code, cut.threshold[[i]], cut.tied[[i]], slopes[:, [i]]) for i in picks]
     found = clustered(view, influences, [None] * len(picks), z)
     return Noise(found[0].z, np.interp(places, picks, np.ravel([noise.inflation for noise in found])))
 
@@ -142,8 +144,14 @@ class AtThreshold(_AtPoint):
         base = self.base.on(view.table)
         return type(base).fit_all([base], view.at_threshold(self.limit), "influence")[0]
 
-    def exact_test(self, first: View, second: View, gap: Array) -> Array | None:
-        return self.base.exact_test(first.at_threshold(self.limit), second.at_threshold(self.limit), gap)
+    @classmethod
+    def exact_tests(cls, gaps: Mapping[Self, Array], first: View, second: View) -> dict[Self, Array]:
+        found = {}
+        for metric, gap in gaps.items():
+            views = first.at_threshold(metric.limit), second.at_threshold(metric.limit)
+            for p_values in CountMetric.exact_tests({metric.base: gap}, *views).values():
+                found[metric] = p_values
+        return found
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -185,7 +193,7 @@ class AtLimit(_AtPoint):
         value, size, total = (
             interleaved([getattr(one, part) for one in points]) for part in ("value", "size", "total")
         )
-        estimate = replace(Estimate.of(value), size=size)
+        estimate = Estimate.of(value, size=size)
         if self.in_rows:
             estimate = estimate.noting(
                 total < self.limit, f"there are under {self.limit:,.0f} rows, and all are flagged"
@@ -268,7 +276,7 @@ class Point:
         low, high = (self._cut(end).tables for end in self._range(Noise(USUAL_Z)))
         before, after = (side.share(self.rule.hits, self.rule.out_of)[0] for side in (low, high))
         slide = (np.array(high.cells) - np.array(low.cells)) / (after - before)
-        own = self.tables.slopes(self.metric.expression)
+        (own,) = self.tables.slopes(self.metric.expression)
         hits, out_of = (np.isin(range(4), cells)[:, None] for cells in (self.rule.hits, self.rule.out_of))
         limited = (hits - self.limited[0]) * out_of / (out_of * np.array(self.tables.cells)).sum(axis=0)
         return np.asarray(own - np.nan_to_num((own * slide).sum(axis=0) * limited))

@@ -1,6 +1,6 @@
 """Metrics for ordered classes, where a prediction can be more or less far off."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -76,7 +76,7 @@ class OrderedMetric(AnyMetric):
 
         squares = cells.amounts[SQUARE] * at(cells.group, cells.actual, cells.predicted) ** 2
         variance = np.bincount(cells.group, squares, tally.groups) * unbiased(tally.sizes)
-        estimate = replace(Estimate.of(1 - ratio if self.against_chance else ratio), size=tally.sizes)
+        estimate = Estimate.of(1 - ratio if self.against_chance else ratio, size=tally.sizes)
         return Fit(estimate, lambda: [Influence(at, view.sides, discrete=True)], bounds, variance)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from polareval.engine.metrics.kernels import Kernel
 from polareval.engine.reduce import grid
-from polareval.engine.reduce.sides import in_parallel
+from polareval.engine.reduce.sides import finder, in_parallel
 from polareval.engine.reduce.steps import StepInfluence, Steps, stretches
 from polareval.engine.reduce.sweep import Sweep
 from polareval.engine.stats.intervals import Array, quiet
@@ -26,26 +26,30 @@ class Swept:
     hits: Array  # the effective numbers of positives
     misses: Array  # and of negatives
     error: Array
-    pulls: Sequence[StepInfluence]
-    on_grid: bool
+    pulls: StepInfluence | None
+    step_of: Callable[[Array, Array], Array] | None  # from rows' groups and scores
 
     def lookup(self, share: Array, drift: Array | float = 0.0) -> Callable[[Array, Array, Array], Array]:
         """From rows' group, side and score to their influence, times a share, and for a positive plus a drift."""
-        pulls = StepInfluence(*map(np.concatenate, zip(*self.pulls, strict=True)))
-        if self.on_grid:
-            pulls = pulls._replace(scores=grid.cells(pulls.scores))
+        assert self.pulls and self.step_of
         positive, negative = (share * np.sqrt(unbiased(size)) for size in (self.hits, self.misses))
-        return pulls.lookup(positive, negative, np.broadcast_to(drift, share.shape))
+        return self.pulls.lookup(self.step_of, positive, negative, np.broadcast_to(drift, share.shape))
 
 
 def swept(kernels: Sequence[Kernel], sweep: Sweep, with_variance: bool, with_influence: bool) -> dict[Kernel, Swept]:
     parts = in_parallel(lambda part: _run(kernels, part, with_variance, with_influence), sweep.parts(), sweep.size)
-    (hits, misses), found = sweep.sizes, {}
+    (hits, misses), found, pulls, step_of = sweep.sizes, {}, None, None
     error = np.zeros(len(hits)) if sweep.error is None else sweep.error
     for i, kernel in enumerate(kernels):
         value, variance = (np.concatenate([part[figure][i] for part in parts]) for figure in (0, 1))
-        pulls = [stretch[i] for part in parts for stretch in part[2]]
-        found[kernel] = Swept(value, variance, hits, misses, error, pulls, sweep.error is not None)
+        if with_influence:
+            pulls = StepInfluence(
+                *map(np.concatenate, zip(*(own[i] for part in parts for own in part[2]), strict=True))
+            )
+            if sweep.error is not None:
+                pulls = pulls._replace(scores=grid.cells(pulls.scores))
+            step_of = step_of or finder(pulls.scores, pulls.starts)  # the steps are the same for every kernel
+        found[kernel] = Swept(value, variance, hits, misses, error, pulls, step_of)
     return found
 
 

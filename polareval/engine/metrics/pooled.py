@@ -1,8 +1,9 @@
 """Count metrics that pool three or more classes, or tags: sums of terms over the classes, then combined."""
 
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 import polars as pl
@@ -10,7 +11,7 @@ import polars as pl
 from polareval.engine.metrics.base import AnyMetric, Fit, Wanted
 from polareval.engine.metrics.formulas import TWO, Counts, Formula
 from polareval.engine.reduce.tally import SQUARE, WEIGHT, Tally
-from polareval.engine.reduce.view import View
+from polareval.engine.reduce.view import View, as_byte
 from polareval.engine.stats import intervals
 from polareval.engine.stats.intervals import Array, Bounds, Estimate, Noise, quiet
 from polareval.engine.stats.significance import binomial_sum_tail
@@ -79,7 +80,7 @@ def fit(pooling: Pooling, view: View, tally: Tally, wanted: Wanted, is_share: bo
     """With `is_share`, the two terms are hits and the rows that they are out of."""
     sums = pooling.sums(tally)
     value = pooling.value(sums)
-    estimate, slopes = replace(Estimate.of(value), size=tally.sizes), _Slopes(pooling, tally, sums)
+    estimate, slopes = Estimate.of(value, size=tally.sizes), _Slopes(pooling, tally, sums)
 
     def influences() -> list[Influence]:
         return [slopes.of_tags(view) if tally.confusion is None else Influence(slopes.at, view.sides, discrete=True)]
@@ -136,7 +137,7 @@ class _Slopes:
         for first in tags[::_TAGS_AT_ONCE]:
             packed = list(enumerate(tags[first : first + _TAGS_AT_ONCE]))
             flags = [flag for _, tag in packed for flag in (view.table.tags[tag], view.model.predicts_tag(tag))]
-            columns.append(pl.sum_horizontal((~flag).cast(pl.UInt8) * (1 << bit) for bit, flag in enumerate(flags)))
+            columns.append(reduce(operator.or_, (as_byte(~flag, 1 << bit) for bit, flag in enumerate(flags))))
             tables.append(sum(own[np.arange(256) >> 2 * i & 3, :, tag] for i, tag in packed).T.ravel())  # type: ignore[union-attr]
 
         def at(group: Array, *packs: Array) -> Array:

@@ -47,22 +47,38 @@ def as_integers(values: Array) -> Array:
     return np.asarray(bits)
 
 
-def finder(ordered: Array) -> Callable[[Array], Array]:
-    """`searchsorted` among ascending integers, for many values in no order, at a fifth of the cost.
+def finder(scores: Array, starts: Array) -> Callable[[Array, Array], Array]:
+    """`searchsorted` within groups that end in NaN, for many values in no order, at a fraction of the cost.
 
-    A table of the leading bits narrows each search to a few places, which are halved for all values at once.
+    A value's leading bits tell about how far along all the scores it lies, which leaves few places to try.
     """
-    if len(ordered) < LONG // 10:
-        return ordered.searchsorted
-    shift = max((int(ordered[-1]) - int(ordered[0])).bit_length() - len(ordered).bit_length() - 1, 0)
-    lowest, sizes = ordered[0] >> shift, np.bincount((ordered >> shift) - (ordered[0] >> shift))
-    firsts, depth = sizes.cumsum() - sizes, int(sizes.max()).bit_length()
-    padded = np.append(ordered, np.full(1 << depth, np.iinfo(np.int64).max))
+    keys = as_integers(scores[~np.isnan(scores)])
+    low, high = (int(keys.min()), int(keys.max())) if len(keys) else (0, 0)
+    shift = max((high - low).bit_length() - min(len(keys).bit_length(), 16), 0)
+    counts = np.bincount((keys >> shift) - (low >> shift), minlength=1)
+    before, slopes = counts.cumsum() - counts, counts * 2.0**-shift * (1 - 1e-9)
+    sizes = 2 * np.diff(starts) / (len(keys) + 1)
 
-    def find(values: Array) -> Array:
-        places: Array = firsts.take((values >> shift) - lowest, mode="clip")
-        for power in reversed(range(depth)):
-            places += (padded[(1 << power) - 1 :].take(places) < values).astype(np.intp) << power
+    def bucket(group: Array, values: Array) -> Array:
+        """Two for each score, in ascending order."""
+        bits = as_integers(values).clip(low, high)
+        coarse = (bits >> shift) - (low >> shift)
+        along = before.take(coarse) + slopes.take(coarse) * (bits & (1 << shift) - 1)
+        if len(sizes) == 1:
+            return np.asarray((along * sizes).astype(np.intp))
+        return np.asarray((along * sizes.take(group)).astype(np.intp) + 2 * starts.take(group))
+
+    own = bucket(np.repeat(np.arange(len(sizes)), np.diff(starts)), scores)
+    own[starts[1:] - 1] = 2 * starts[1:] - 1
+    firsts = np.append(0, np.bincount(own).cumsum())
+
+    def find(group: Array, values: Array) -> Array:
+        buckets = bucket(group, values)
+        places: Array = firsts.take(buckets)
+        places += scores.take(places) < values
+        (late,) = (scores.take(places) < values).nonzero()
+        lasts = np.minimum(firsts.take(buckets[late] + 1), starts[1:].take(group[late]) - 1)
+        places[late] = first_within(lambda at: -scores.take(at), places[late] + 1, lasts, -values[late])
         return places
 
     return find
@@ -73,9 +89,9 @@ def per_member(values: Array, starts: Array) -> Array:
     return values if len(values) == 1 else np.repeat(values, np.diff(starts))
 
 
-def first_within(amount_at: Callable[[Array], Array], starts: Array, limits: Array) -> Array:
-    """In each group, the first place whose amount is within its limit, or else the last. Amounts never rise."""
-    low, high = (np.broadcast_to(ends, limits.shape) for ends in (starts[:-1], starts[1:] - 1))
+def first_within(amount_at: Callable[[Array], Array], firsts: Array, lasts: Array, limits: Array) -> Array:
+    """In each range, the first place whose amount is within its limit, or else the last. Amounts never rise."""
+    low, high = (np.broadcast_to(ends, limits.shape) for ends in (firsts, lasts))
     for _ in range(int((high - low).max(initial=0)).bit_length()):
         middle = (low + high) // 2
         within = amount_at(middle) <= limits

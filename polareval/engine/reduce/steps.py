@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polareval.engine.reduce.sides import as_integers, finder, per_member
+from polareval.engine.reduce.sides import per_member
 from polareval.engine.reduce.sweep import Sweep
 from polareval.engine.stats.intervals import Array
 
@@ -84,24 +84,23 @@ class StepInfluence(NamedTuple):
     tied: Array  # a negative on the step
     below: Array  # a negative between the step and the one before
 
-    def lookup(self, positive: Array, negative: Array, drift: Array) -> Callable[[Array, Array, Array], Array]:
+    @property
+    def starts(self) -> Array:
+        return np.append(0, np.flatnonzero(np.isnan(self.scores)) + 1)
+
+    def lookup(
+        self, step_of: Callable[[Array, Array], Array], positive: Array, negative: Array, drift: Array
+    ) -> Callable[[Array, Array, Array], Array]:
         """From rows' group, side and score to their influence, times a factor by side and group, and plus a
         drift for positives."""
-        scores, ends = self.scores, np.isnan(self.scores)
-        starts = np.append(0, np.flatnonzero(ends) + 1)
+        scores, starts = self.scores, self.starts
         positive, negative, drift = (per_member(by_group, starts) for by_group in (positive, negative, drift))
         table = np.column_stack([self.below * negative, self.tied * negative, self.positive * positive + drift])
         table[~np.isfinite(table)] = 0  # a class that is left out pulls nothing
-        pulls, grouped = table.ravel(), len(starts) > 2
-        levels = as_integers(np.unique(scores[~ends]) if grouped else scores[:-1])
-        level_of, width = finder(levels), len(levels) + 1
-        if grouped:  # numbered so that steps ascend across groups, one search serves them all
-            ranks = np.where(ends, len(levels), level_of(as_integers(scores)))
-            step_of = finder(per_member(np.arange(len(starts) - 1), starts) * width + ranks)
+        pulls = table.ravel()
 
         def at(group: Array, hit: Array, score: Array) -> Array:
-            step = level_of(as_integers(score))
-            step = step_of(group * width + step) if grouped else step
+            step = step_of(group, score)
             tied = scores.take(step) == score  # as a positive always is
             step *= 3
             step += tied

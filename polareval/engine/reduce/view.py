@@ -1,9 +1,10 @@
 """One model's rows in groups: the place where rows are added up."""
 
+import math
 import operator
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import cache, cached_property, partial, reduce
 from operator import methodcaller
 from typing import TypeVar
 
@@ -32,6 +33,11 @@ def per_row(function: Callable[..., Array], *columns: pl.Expr) -> pl.Expr:
         return pl.Series(function(*(column.to_numpy() for column in batch)), dtype=pl.Float64)
 
     return pl.map_batches(columns, run, return_dtype=pl.Float64, is_elementwise=True)
+
+
+def as_byte(flag: pl.Expr, value: int = 1) -> pl.Expr:
+    """The value where a flag is true, and else 0: nine times as quick as a cast."""
+    return pl.when(flag).then(pl.lit(value, pl.UInt8)).otherwise(pl.lit(0, pl.UInt8))
 
 
 def _with_column(frame: pl.DataFrame, column: pl.Series) -> pl.DataFrame:
@@ -220,11 +226,15 @@ class View:
         table, classes = self.table, len(self.table.classes)
         if table.multilabel:
             return self._count_tags()
-        if table.rows.held and self.group_count * classes * (classes + 1) <= _DENSE_CELLS:
-            return self._count_held()
-        # Four sums take a tenth of the time of two more keys.
-        simple = table.binary and self.factor() is None and not self.model.unanswered
-        return self._count_two_classes() if simple else self._count_cells()
+        # Four sums of flags take a tenth of the time of two more keys.
+        if table.binary and self.factor() is None and not (self.model.unanswered or (self.keys and table.rows.held)):
+            return self._count_two_classes()
+        if not table.rows.held:
+            return self._count_cells()
+        group, (actual, predicted), amounts = self.cells(self.sides, range(len(self.sizes())))
+        confusion = Confusion(group, actual, predicted, np.broadcast_to(amounts, (3, len(group))))
+        groups = self._held_groups[0] if self.keys else pl.DataFrame()
+        return groups, Tally.of(confusion, self.group_count, classes, self.weight is not None)
 
     @property
     def sides(self) -> list[pl.Expr]:
@@ -232,28 +242,37 @@ class View:
         predicted = self.model.predicted
         return [self.table.actual, self.table.actual if predicted is None else predicted]
 
-    def _count_held(self) -> tuple[pl.DataFrame, Tally]:
-        """Where every possible cell fits in a small array, NumPy counts several times quicker than a group-by."""
-        classes, factors = len(self.table.classes), [self.factor(power) for power in range(len(self.sizes()))]
-        size = self.group_count * classes * (classes + 1)
+    def cells(self, columns: Sequence[pl.Expr], powers: Sequence[int]) -> tuple[Array, list[Array], Array]:
+        """Sums of weights to some powers by group and class numbers: each cell's group, its numbers, and its sums.
+
+        Where every possible cell fits in a small array, NumPy counts several times quicker than a group-by.
+        """
+        shape = self.group_count, *[len(self.table.classes) + 1] * len(columns)
+        size, factors = math.prod(shape), [self.factor(power) for power in powers]
+        if not self.table.rows.held or size > _DENSE_CELLS:
+            by = {f"class{i}": column for i, column in enumerate(columns)}
+            found = self.totals({f"power{power}": self.sum(power=power).cast(pl.Float64) for power in powers}, by)
+            group, *numbers = (found[name].cast(pl.Int64).to_numpy() for name in ("g", *by))
+            return group, numbers, found.drop("g", *by).to_numpy().T
 
         def count(batch: Sequence[pl.Series]) -> list[Array]:
-            group, actual, predicted, *given = (column.to_numpy() for column in batch)
-            places = (group.astype(np.int32) * classes + actual) * (classes + 1) + predicted
-            amounts = [None] * (len(factors) - len(given)) + given
-            return [np.bincount(places, amount, size) for amount in amounts]
+            places, *given = (column.to_numpy() for column in batch)
+            places = places.astype(np.int32)
+            for column in given[: len(columns)]:
+                places *= shape[1]
+                np.add(places, column, out=places, casting="unsafe")
+            weights, rows = iter(given[len(columns) :]), cache(partial(np.bincount, places, None, size))
+            return [rows() if factor is None else np.bincount(places, next(weights), size) for factor in factors]
 
-        columns = [NARROW_GROUP, *self.sides, *(factor.cast(pl.Float64) for factor in factors if factor is not None)]
-        amounts = np.sum(in_parallel(count, self.batches(columns), self.model.rows), axis=0, dtype=float)
-        (filled,) = amounts[0].nonzero()
-        group, cell = np.divmod(filled, classes * (classes + 1))
-        confusion = Confusion(
-            group, *np.divmod(cell, classes + 1), np.broadcast_to(amounts[:, filled], (3, len(filled)))
-        )
-        groups = self._held_groups[0] if self.keys else pl.DataFrame()
-        return groups, Tally.of(confusion, self.group_count, classes, self.weight is not None)
+        codes = [as_byte(column) if self.rows.dtype(column) == pl.Boolean else column for column in columns]
+        batches = self.batches([NARROW_GROUP, *codes, *(f.cast(pl.Float64) for f in factors if f is not None)])
+        amounts = np.sum(in_parallel(count, batches, self.model.rows), axis=0, dtype=float)
+        (filled,) = amounts.any(axis=0).nonzero()
+        group, *numbers = np.unravel_index(filled, shape)
+        return group, numbers, amounts[:, filled]
 
     def _count_cells(self) -> tuple[pl.DataFrame, Tally]:
+        """In the pass that also finds the groups."""
         table, keys = self.table, list(self.keys)
         by = self.keys | dict(zip(("actual", "predicted"), self.sides, strict=True))
         found = totals(table.rows, self.model.keep, by, self.sizes(), counting=self.factor() is None)

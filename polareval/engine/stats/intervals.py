@@ -56,9 +56,11 @@ class Estimate:
     error: Array | None = None  # on the grid, the most that it can differ from the exact value
 
     @classmethod
-    def of(cls, value: Array, bounds: Bounds | None = None, limits: Limits = (-np.inf, np.inf)) -> "Estimate":
+    def of(
+        cls, value: Array, bounds: Bounds | None = None, limits: Limits = (-np.inf, np.inf), size: Array | None = None
+    ) -> "Estimate":
         nothing = np.full(value.shape, np.nan)
-        plain = cls(value, nothing, nothing)
+        plain = cls(value, nothing, nothing, size=size)
         return plain if bounds is None else plain.within(bounds, limits)
 
     def within(self, bounds: Bounds, limits: Limits) -> "Estimate":

@@ -39,7 +39,7 @@ def slopes_from(changes: Array, steps: Array, cells: Array) -> Array:
 
     A formula may jump where a count leaves zero, and a whole row's effect is taken there.
     """
-    little, whole = np.nan_to_num(changes / steps, posinf=0, neginf=0).reshape(2, 4, -1)
+    little, whole = np.split(np.nan_to_num(changes / steps, posinf=0, neginf=0), 2, axis=-2)
     return np.where((cells == 0) & (np.abs(little) > 10 * np.abs(whole)), whole, little)
 
 
@@ -63,10 +63,16 @@ class TwoByTwo:
         return np.asarray(sum(self.cells))
 
     @cached_property
-    @quiet
     def size(self) -> Array:
-        """Kish's effective number of rows."""
-        return self.total if self.squares is None else np.nan_to_num(self.total**2 / sum(self.squares))
+        return self.size_of(range(4))
+
+    @quiet
+    def size_of(self, chosen: Sequence[int]) -> Array:
+        """Kish's effective number of rows in some of the cells."""
+        weight = np.asarray(sum(self.cells[cell] for cell in chosen))
+        if self.squares is None:
+            return weight
+        return np.where(weight > 0, weight**2 / sum(self.squares[cell] for cell in chosen), 0)
 
     def values(self, *formulas: pl.Expr) -> list[Array]:
         columns = dict(zip(CELLS, self.cells, strict=True))
@@ -89,13 +95,13 @@ class TwoByTwo:
         return [(np.where(np.isnan(share), 0.5, share), size) for share, size in shares]
 
     @quiet
-    def slopes(self, formula: pl.Expr) -> Array:
-        """How the formula moves with a unit of weight in each cell, at a fixed total."""
+    def slopes(self, *formulas: pl.Expr) -> list[Array]:
+        """How each formula moves with a unit of weight in each cell, at a fixed total."""
         cells = np.array(self.cells)
         moved, steps = nudged(cells, self.total / self.size)
-        (values,) = TwoByTwo(list(moved), None, self.threshold).values(formula)
-        slopes = slopes_from(values[1:] - values[0], steps, cells)
-        return np.asarray(np.nan_to_num(slopes - (slopes * cells).sum(axis=0) / self.total))
+        values = np.array(TwoByTwo(list(moved), None, self.threshold).values(*formulas))
+        slopes = slopes_from(values[:, 1:] - values[:, :1], steps, cells)
+        return list(np.nan_to_num(slopes - (slopes * cells).sum(axis=1, keepdims=True) / self.total))
 
     @quiet
     def moves(self, noise: Noise) -> "TwoByTwo":

@@ -13,6 +13,7 @@ from polareval.engine.stats.intervals import Array, Noise, quiet
 from polareval.engine.stats.significance import as_student
 
 _SPAN = 1 << 16
+_nothing = partial(np.empty, 0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,9 +50,9 @@ class _Sums:
     fourth power."""
 
     second: Array
-    plain: Array = field(default_factory=lambda: np.empty(0))
-    absolute: Array = field(default_factory=lambda: np.empty(0))
-    fourth: Array = field(default_factory=lambda: np.empty(0))
+    plain: Array = field(default_factory=_nothing)
+    absolute: Array = field(default_factory=_nothing)
+    fourth: Array = field(default_factory=_nothing)
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,9 +60,9 @@ class _Units:
     """The clusters within each group; or without clusters, the groups."""
 
     group: Array
-    loose: Array  # whether it holds the rows that have no id
-    weight: Array
-    square: Array
+    loose: Array = field(default_factory=_nothing)  # whether it holds the rows that have no id
+    weight: Array = field(default_factory=_nothing)
+    square: Array = field(default_factory=_nothing)
 
 
 _Added = tuple[_Units, Iterable[_Sums]]
@@ -77,10 +78,10 @@ def variances(view: View, influences: Sequence[Influence]) -> list[Variance]:
     """All in one pass over the rows, or two if only some are discrete."""
     by_method: dict[Callable[..., _Added], list[Influence]] = {}
     for influence in influences:
-        if view.table.rows.held and (view.table.cluster or not influence.discrete):
-            by_method.setdefault(_over_held_rows, []).append(influence)
+        if influence.discrete and not view.table.cluster:
+            by_method.setdefault(_over_cells, []).append(influence)
         else:
-            by_method.setdefault(_over_cells if influence.discrete else _over_rows, []).append(influence)
+            by_method.setdefault(_over_held_rows if view.table.rows.held else _over_rows, []).append(influence)
     found: dict[Influence, Variance] = {}
     for add_up, chosen in by_method.items():
         units, sums = add_up(view, chosen)
@@ -110,29 +111,16 @@ def clustered(view: View, influences: Sequence[Influence], bases: Sequence[Influ
     return noises
 
 
-def _by_cluster(view: View) -> dict[str, pl.Expr]:
-    table = view.table
-    return {} if table.cluster is None else {"cluster": table.rows.column(table.cluster)}
-
-
-def _powers(view: View) -> dict[str, pl.Expr]:
-    return {f"power{power}": view.sum(power=power).cast(pl.Float64) for power in (1, 2, 4)}
-
-
-def tallied(view: View, influences: Sequence[Influence]) -> tuple[pl.DataFrame, list[list[Array]]]:
-    """Sums of weights to the powers 1, 2 and 4 by group, cluster and class numbers, and each influence's columns."""
+def _distinct(influences: Sequence[Influence]) -> tuple[list[pl.Expr], list[list[int]]]:
+    """The influences' columns, each once, and where each influence finds its own."""
     distinct: list[pl.Expr] = []
 
-    def name(column: pl.Expr) -> str:
+    def place(column: pl.Expr) -> int:
         at = next((i for i, known in enumerate(distinct) if known is column or known.meta.eq(column)), len(distinct))
         distinct[at : at + 1] = [column]
-        return f"class{at}"
+        return at
 
-    names = [list(map(name, influence.columns)) for influence in influences]
-    classes = {f"class{i}": column for i, column in enumerate(distinct)}
-    parts = view.totals(_powers(view), _by_cluster(view) | classes)
-    codes = {name: parts[name].cast(pl.Int64).to_numpy() for name in classes}
-    return parts, [[codes[name] for name in own] for own in names]
+    return distinct, [list(map(place, influence.columns)) for influence in influences]
 
 
 def _added(add: Callable[[Array], Array], pull: Array, powers: Sequence[Array | None], by_cluster: bool) -> _Sums:
@@ -147,27 +135,21 @@ def _added(add: Callable[[Array], Array], pull: Array, powers: Sequence[Array | 
     return _Sums(add(weighted(square, 1)), fourth=add(weighted(square * square, 2)))
 
 
-def _units_of(view: View, parts: pl.DataFrame) -> tuple[_Units, Callable[[Array], Array]]:
-    """The units of sorted totals, and the way to add any amounts of those up in them."""
-    keys = ["g", *_by_cluster(view)]
-    unit = parts.select(pl.struct(keys).rle_id()).to_series().to_numpy().astype(np.intp)
-    firsts = np.flatnonzero(np.diff(unit, prepend=-1))
-    add = partial(np.bincount, unit, minlength=len(firsts))
-    weight, square = (add(parts[name].to_numpy()) for name in ("power1", "power2"))
-    return _Units(parts["g"].to_numpy()[firsts], parts[keys[-1]].is_null().to_numpy()[firsts], weight, square), add
-
-
 def _over_cells(view: View, influences: Sequence[Influence]) -> _Added:
-    parts, columns = tallied(view, influences)
-    (units, add), powers = _units_of(view, parts), [parts[name].to_numpy() for name in _powers(view)]
-    pulls = (influence.at(parts["g"].to_numpy(), *own) for influence, own in zip(influences, columns, strict=True))
-    return units, (_added(add, pull, powers, bool(view.table.cluster)) for pull in pulls)
+    """Independent rows with the same classes pull alike, so they are tallied first."""
+    distinct, places = _distinct(influences)
+    group, codes, powers = view.cells(distinct, (1, 2, 4))
+    pulls = (one.at(group, *(codes[at] for at in own)) for one, own in zip(influences, places, strict=True))
+    add = partial(np.bincount, group, minlength=view.group_count)
+    return _Units(np.arange(view.group_count)), (_added(add, pull, list(powers), False) for pull in pulls)
 
 
 def _over_rows(view: View, influences: Sequence[Influence]) -> _Added:
     """In a query, which can be streamed or run on Spark."""
-    pulls = {f"__pull{i}": per_row(one.at, GROUP, *one.columns) for i, one in enumerate(influences)}
-    by, own = _by_cluster(view), []
+    table, pulls, own = view.table, dict[str, pl.Expr](), []
+    by = {} if table.cluster is None else {"cluster": table.rows.column(table.cluster)}
+    for i, one in enumerate(influences):
+        pulls[f"__pull{i}"] = per_row(one.at, GROUP, *(c.cast(pl.Int64) if one.discrete else c for c in one.columns))
     for pull in map(pl.col, pulls):
         sums = {"second": view.sum(pull * pull, 2)}
         if by:
@@ -175,9 +157,10 @@ def _over_rows(view: View, influences: Sequence[Influence]) -> _Added:
         else:
             own.append(sums | {"fourth": view.sum((pull * pull) * (pull * pull), 4)})
     named = {f"{kind}{i}": total for i, sums in enumerate(own) for kind, total in sums.items()}
-    parts = view.totals(_powers(view) | named, by, pulls)
+    parts = view.totals(named | {"weight": view.sum(), "square": view.sum(power=2)}, by, pulls)
     found = (_Sums(**{kind: parts[f"{kind}{i}"].to_numpy() for kind in sums}) for i, sums in enumerate(own))
-    return _units_of(view, parts)[0], found
+    group, weight, square = (parts[name].to_numpy() for name in ("g", "weight", "square"))
+    return _Units(group, parts[next(iter(by), "g")].is_null().to_numpy(), weight * 1.0, square * 1.0), found
 
 
 def _over_held_rows(view: View, influences: Sequence[Influence]) -> _Added:
@@ -193,11 +176,12 @@ def _over_held_rows(view: View, influences: Sequence[Influence]) -> _Added:
             return partial(np.sum, keepdims=True)
         return partial(np.bincount, unit[span].astype(np.intp), minlength=len(of_unit))
 
-    def sums_of(influence: Influence) -> _Sums:
-        columns = rows.values(influence.columns, keep)
+    distinct, places = _distinct(influences)
+    values = rows.values(distinct, keep)
 
+    def sums_of(influence: Influence, own: Sequence[int]) -> _Sums:
         def of_span(span: slice) -> _Sums:
-            given = [column[span.start : span.stop].to_numpy() for column in columns]
+            given = [values[at].slice(span.start, span.stop - span.start).to_numpy() for at in own]
             if influence.discrete:
                 given = [column.astype(np.intp) for column in given]
             pull = influence.at(group[span].astype(np.intp), *given)
@@ -208,7 +192,7 @@ def _over_held_rows(view: View, influences: Sequence[Influence]) -> _Added:
         return _Sums(*map(sum, zip(*((p.second, p.plain, p.absolute, p.fourth) for p in parts), strict=True)))  # type: ignore[arg-type]
 
     weight, square = (np.bincount(unit, power, len(of_unit)) if cluster else loose for power in powers[:2])
-    return _Units(of_unit, loose, weight, square), map(sums_of, influences)
+    return _Units(of_unit, loose, weight, square), map(sums_of, influences, places)
 
 
 class _Rows:
