@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -43,15 +44,28 @@ class Contest:
     searches: dict[str, Row]  # for the others, where the contest needs decisions, a row of `best_threshold`
     estimates: dict[str, dict[str, Row]]  # the metric and the rules' metrics, by model and name
     by_fold: pl.DataFrame | None  # each fold's values, where the folds decide
-    standings: pl.DataFrame
+
+    @cached_property
+    def standings(self) -> pl.DataFrame:
+        """The result of `rank`."""
+        found = pl.DataFrame([_standing(self, model.name) for model in self.table.models], schema=_STANDINGS)
+        merit = pl.Series(self.metric.merit(found["value"].to_numpy()), nan_to_null=True).round_sig_figs(12)
+        if self.searches and not merit.count():  # no threshold serves, so the best ranker comes nearest
+            merit = results.metrics(self.table, "roc_auc")["value"]
+        place = pl.when("eligible").then(merit).rank("min", descending=True).cast(pl.Int64)
+        found = found.select("model", place.alias("rank"), pl.exclude("model"))
+        return found.sort("eligible", merit, descending=True, nulls_last=True, maintain_order=True)
+
+    def unreachable(self, name: str) -> bool:
+        """Whether a threshold was sought for the model, and none found."""
+        return name in self.searches and self.searches[name]["threshold"] is None
 
     def missed(self, name: str) -> list[Requirement]:
-        """The requirements that a model does not meet. A search has already judged those that it could mend."""
-        found = name in self.searches and self.searches[name]["threshold"] is not None
+        """The requirements that a model does not meet, but for those that its threshold was searched under."""
         return [
             rule
             for rule in self.rules
-            if not (found and rule.metric.needs_threshold)
+            if not (name in self.searches and rule.metric.needs_threshold)
             and not rule.met_by(self.estimates[name][rule.metric.name]["value"])
         ]
 
@@ -73,45 +87,33 @@ def contest(table: Table, name: Name | None = None, require: Require = ()) -> Co
     if risks and table.binary and any(m.needs_threshold for m in wanted):
         table, searches = _cut(table, risks, metric, [rule for rule in rules if rule.metric.needs_threshold])
 
-    estimates: dict[str, dict[str, Row]] = {model.name: {} for model in table.models}
-    for row in results.metrics(table, wanted).iter_rows(named=True):
-        if row["model"] in searches and searches[row["model"]]["threshold"] is None:
-            row |= dict.fromkeys(("value", "lower", "upper", "note")) if _needs_threshold(row, wanted) else {}
-        estimates[row["model"]][row["metric"]] = row
+    estimates = _estimates(table, wanted, searches)
     by_fold = _contradicting_folds(table, metric, [rows[metric.name] for rows in estimates.values()])
     if by_fold is not None:
         for row in folds.cv_summary(table, [metric]).iter_rows(named=True):
-            note = "the mean over folds, whose scores do not pool"
-            estimates[row["model"]][metric.name] |= {"value": row["mean"], "note": note}
-            estimates[row["model"]][metric.name] |= {end: row[end] for end in ("lower", "upper")}
-
-    found = Contest(table, metric, rules, overlap, decided, searches, estimates, by_fold, pl.DataFrame())
-    merit = pl.col("value").map_batches(
-        lambda values: pl.Series(metric.merit(values.to_numpy()), nan_to_null=True), pl.Float64
-    )
-    merit = merit.round_sig_figs(12)
-    place = pl.when("eligible").then(merit).rank("min", descending=True).cast(pl.Int64)
-    standings = pl.DataFrame([_standing(found, model.name) for model in table.models], schema=_STANDINGS)
-    if searches and not standings["value"].count():  # no threshold serves, so the best ranker comes nearest
-        aucs = results.metrics(table, "roc_auc")["value"]
-        standings = standings.sort(aucs, descending=True, nulls_last=True, maintain_order=True)
-    standings = standings.sort("eligible", merit, descending=True, nulls_last=True, maintain_order=True)
-    return replace(found, standings=standings.select("model", place.alias("rank"), pl.exclude("model")))
+            mean = {"value": row["mean"], "lower": row["lower"], "upper": row["upper"]}
+            estimates[row["model"]][metric.name] |= mean | {"note": "the mean over folds, whose scores do not pool"}
+    return Contest(table, metric, rules, overlap, decided, searches, estimates, by_fold)
 
 
-def _needs_threshold(row: Row, wanted: Sequence[AnyMetric]) -> bool:
-    return next(metric.needs_threshold for metric in wanted if metric.name == row["metric"])
+def _estimates(table: Table, wanted: Sequence[AnyMetric], searches: dict[str, Row]) -> dict[str, dict[str, Row]]:
+    """A model for which no threshold was found has no decisions to measure."""
+    of_decisions = {metric.name for metric in wanted if metric.needs_threshold}
+    found: dict[str, dict[str, Row]] = {model.name: {} for model in table.models}
+    for row in results.metrics(table, wanted).iter_rows(named=True):
+        if row["metric"] in of_decisions and searches.get(row["model"], {}).get("threshold", 0) is None:
+            row |= dict.fromkeys(("value", "lower", "upper", "note"))
+        found[row["model"]][row["metric"]] = row
+    return found
 
 
 def _standing(contest: Contest, name: str) -> Row:
     own, search = contest.estimates[name][contest.metric.name], contest.searches.get(name)
-    unreachable = search is not None and search["threshold"] is None
-    notes = []
+    unreachable, notes = contest.unreachable(name), []
     for rule in contest.missed(name):
         row = contest.estimates[name][rule.metric.name]
-        if not (unreachable and rule.metric.needs_threshold):
-            state = f"undefined ({row['note']})" if row["value"] is None else f"{row['value']:.3f}"
-            notes.append(f"needs {rule}, but it is {state}")
+        state = f"undefined ({row['note']})" if row["value"] is None else f"{row['value']:.3f}"
+        notes.append(f"needs {rule}, but it is {state}")
     if search:
         held_out = ", held out by fold" if search["held_out"] else ""
         notes.append(search["note"] if unreachable else f"at a threshold of its own, {search['threshold']:g}{held_out}")
@@ -140,12 +142,9 @@ def _cut(
         return {row["model"]: row for row in found.iter_rows(named=True)}
 
     best, unseen = search(table), []
-    if (
-        table.fold
-        and judging.worth_holding_out(table)
-        and len(values := folds.fold_values(table, table.find(names[0]))) > 1
-    ):
-        for first in range(min(len(values), _MOST_FOLDS)):
+    if table.fold and judging.worth_holding_out(table):
+        values = folds.fold_values(table, table.find(names[0]))
+        for first in range(min(len(values), _MOST_FOLDS) if len(values) > 1 else 0):
             held = key_of(table, table.fold).is_in(values.gather_every(_MOST_FOLDS, first).implode()).fill_null(False)
             unseen.append((held, search(table.where(~held))))
     models = []

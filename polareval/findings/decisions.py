@@ -8,7 +8,8 @@ from polareval.analysis.judging import stated_costs
 from polareval.engine.metrics.counts import CountMetric, Metric
 from polareval.engine.metrics.registry import direction
 from polareval.findings.formats import count, cutoff, number, percent, share
-from polareval.findings.study import Study, unit
+from polareval.findings.results import unit
+from polareval.findings.study import Study
 from polareval.findings.wording import Finding, Severity, all_of, estimated, joined, quoted, sentence, spoken
 
 # With many rows everything is beyond noise, so a finding must also be large enough to matter.

@@ -7,7 +7,8 @@ import polars as pl
 
 from polareval.analysis.levels import FEW_ROWS
 from polareval.findings.formats import count, percent, share
-from polareval.findings.study import Row, Study
+from polareval.findings.results import Row
+from polareval.findings.study import Study
 from polareval.findings.wording import Finding, estimated, joined, quoted
 
 # With many rows everything is beyond noise, so a finding must also be large enough to matter.

@@ -7,9 +7,10 @@ import polars as pl
 from polareval.analysis import segments
 from polareval.analysis.levels import FEW_ROWS, POOLED
 from polareval.findings.formats import count, number, percent, printable, share
+from polareval.findings.results import Row
 from polareval.findings.risks import expected_against_seen, odds_factor
 from polareval.findings.rows import NOTABLE
-from polareval.findings.study import Row, Study
+from polareval.findings.study import Study
 from polareval.findings.wording import Finding, Severity, chance, estimated, joined, listed, quoted, spoken
 
 # With many rows everything is beyond noise, so a finding must also be large enough to matter.
@@ -27,7 +28,11 @@ def found_in(study: Study, name: str) -> Iterator[Finding]:
         yield from _weak_segments(study, name)
         yield from _gaps(study, name)
         yield from _miscalibrated_segments(study, name)
-    yield from _weak_tags(study, name) if study.table.multilabel else _weak_class(study, name)
+    if study.table.multilabel:
+        yield from _weak_tags(study, name)
+        yield from _miscalibrated_tags(study, name)
+    else:
+        yield from _weak_class(study, name)
 
 
 def _weak_segments(study: Study, name: str) -> Iterator[Finding]:
@@ -130,6 +135,21 @@ def _weak_tags(study: Study, name: str) -> Iterator[Finding]:
     if weak:
         claim = f"{quoted(name)} is of little use for {len(weak):,} of the {len(tags):,} tags."
         yield Finding("weak_class", "warning", name, claim, f"For {listed(weak)}, {fault}.", "tags")
+
+
+def _miscalibrated_tags(study: Study, name: str) -> Iterator[Finding]:
+    tags = study.by_class[name]
+    off = {
+        tag: ratio
+        for tag, rows in tags.items()
+        if (ratio := rows.get("observed_expected"))
+        and study.chance(ratio, 1, len(tags)) < study.blame
+        and odds_factor(ratio["value"], rows["prevalence"]["value"]) >= SEGMENT_ODDS_FACTOR
+    }
+    if off:
+        claim = f"The probabilities of {quoted(name)} are miscalibrated for {len(off):,} of the {len(tags):,} tags."
+        each = ", ".join(f"{number(ratio['value'])} for {quoted(tag)}" for tag, ratio in list(off.items())[:3])
+        yield Finding("miscalibrated", "warning", name, claim, f"Observed over expected is {each}; 1 is right.", "tags")
 
 
 def _weak_class(study: Study, name: str) -> Iterator[Finding]:

@@ -11,7 +11,8 @@ from polareval.engine.metrics.registry import direction
 from polareval.engine.stats.intervals import Estimate
 from polareval.engine.stats.significance import student
 from polareval.findings.formats import number, printable
-from polareval.findings.study import Study, unit
+from polareval.findings.results import unit
+from polareval.findings.study import Study
 from polareval.findings.wording import Finding, Severity, chance, quoted, spoken
 
 # With many rows everything is beyond noise, so a finding must also be large enough to matter.

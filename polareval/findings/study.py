@@ -2,27 +2,24 @@
 
 import logging
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
 
 import polars as pl
 
 from polareval.analysis import calibration, judging, ranking, results, samples, segments, thresholds, trend, weakness
 from polareval.analysis.constraints import Require, Requirement, parse
-from polareval.analysis.levels import natural
 from polareval.engine.metrics import registry
 from polareval.engine.metrics.base import AnyMetric
 from polareval.engine.metrics.counts import CountMetric
 from polareval.engine.metrics.registry import Name
 from polareval.errors import NeedsRows
 from polareval.findings.formats import printable
+from polareval.findings.results import Estimates, Row, by_fold, by_model, first_of, shares_of, unique, unit
 from polareval.inputs.table import Table
 
 log = logging.getLogger(__name__)
 
-Row = dict[str, Any]
-Estimates = dict[str, dict[Any, Row]]
 MOST_MODELS = 12  # measured in full; the others are ranked and checked for gross faults
 MOST_CONTENDERS = 4
 MOST_PERIODS = 400
@@ -193,6 +190,7 @@ class Study:
     def by_class(self) -> dict[str, Estimates]:
         """Each contender's estimates, by reported class and metric."""
         wanted = self.possible("prevalence", "precision", "recall", "f1", "roc_auc", "average_precision")
+        wanted += self.possible("observed_expected") if self.table.multilabel else []
         parts = results.metrics(self.table.only(*self.contenders), wanted).partition_by("model")
         return {part["model"][0]: by_model(part.with_columns(model="class"), "metric") for part in parts}
 
@@ -350,39 +348,3 @@ class Study:
     def blame(self) -> float:
         """The level of a test that finds fault. A sound model faces about five of them."""
         return self.alpha / 5
-
-
-def unit(metric: AnyMetric, value: float) -> float:
-    """What a difference is a share of: 1 for a rate, and otherwise the value itself."""
-    return 1 if metric.limits[1] == 1 else abs(value)
-
-
-def unique(metrics: Iterable[AnyMetric]) -> list[AnyMetric]:
-    return list({metric.name: metric for metric in metrics}.values())
-
-
-def by_fold(table: Table, metrics: Sequence[AnyMetric]) -> pl.DataFrame:
-    """As `metrics`, with each fold as `group`, in a reader's order."""
-    found = results.metrics(table, metrics, table.fold)
-    found = found.rename({found.columns[1]: "group"}).drop_nulls("group")
-    if found["group"].dtype != pl.String:
-        return found
-    return found.sort(pl.col("group").cast(pl.Enum(natural(set(found["group"])))), maintain_order=True)
-
-
-def shares_of(cells: pl.DataFrame) -> pl.DataFrame:
-    share = pl.col("count") / pl.col("count").sum().over("model", "actual")
-    return cells.drop_nulls("count").with_columns(share=share.fill_nan(None))
-
-
-def first_of(frame: pl.DataFrame) -> dict[str, Row]:
-    """A result with one row for each model, by model."""
-    return {row["model"]: row for row in frame.iter_rows(named=True)}
-
-
-def by_model(frame: pl.DataFrame, key: str) -> Estimates:
-    """A result's rows by model, and within a model by one more column."""
-    found: Estimates = {}
-    for row in frame.iter_rows(named=True):
-        found.setdefault(row["model"], {})[row[key]] = row
-    return found

@@ -78,24 +78,22 @@ def order_matters(study: Study) -> Iterator[Finding]:
 
 
 def _faults(study: Study, name: str) -> str:
-    search, texts = study.contest.searches.get(name), []
-    unreachable = search is not None and search["threshold"] is None
-    if unreachable and study.count_rules:
+    texts = []
+    if study.contest.unreachable(name) and study.count_rules:
         texts.append(f"No threshold meets {all_of(study.count_rules)}{' with confidence' if study.table.z else ''}.")
     for rule in study.contest.missed(name):
         value = study.contest.estimates[name][rule.metric.name]["value"]
-        if not (unreachable and rule.metric.needs_threshold):
-            texts.append(f"It needs {rule}, but it is {'undefined' if value is None else number(value)}.")
+        texts.append(f"It needs {rule}, but it is {'undefined' if value is None else number(value)}.")
     return joined(*texts)
 
 
 def _no_candidate(study: Study) -> tuple[str, str, str]:
     top, metric, name = study.standings[study.leader], spoken(study.metric), quoted(study.leader)
-    searched = study.leader in study.contest.searches
-    if top["value"] is None and not (searched and study.count_rules):
+    unreachable = study.count_rules and study.contest.unreachable(study.leader)
+    if top["value"] is None and not unreachable:
         return "metric_undefined", f"No model can be judged on {metric}.", sentence(top["note"] or "it is undefined")
     rules, several = all_of(study.contest.rules), bool(study.names[1:])
-    if searched and study.contest.searches[study.leader]["threshold"] is None:
+    if unreachable:
         claim = f"No threshold can be shown to let {'any model' if several else name} meet {rules}."
         return "requirements_unmet", claim, "A limit must hold for its whole interval." if study.table.z else ""
     claim = f"{'No model meets' if several else f'{name} does not meet'} {rules} as it stands."
@@ -186,7 +184,8 @@ def _in_plain_words(study: Study) -> str:
         if (auc := value.get(f"roc_auc{study.suffix}")) is None:
             return ""
         kind = "with a tag" if study.table.multilabel else study.event
-        return f"Shown a row {kind} and one of the rest, {name} scores the first higher {share(auc)} of the time."
+        shown = f"Shown a row {kind} and one of the rest, {name} scores the first higher {share(auc)} of the time."
+        return joined(shown, _range_of_tags(study) if study.table.multilabel else None)
     subject = "It" if name == "it" else name
     if study.table.multilabel:
         return f"{subject} gets every tag right in {share(value['accuracy'])} of the rows."
@@ -198,3 +197,9 @@ def _in_plain_words(study: Study) -> str:
         return ""
     caught = f"{subject} catches {share(value['recall'])} of the rows {study.event}"
     return f"{caught}, and {share(1 - value['precision'])} of its alarms are false."
+
+
+def _range_of_tags(study: Study) -> str | None:
+    rows = [rows["roc_auc"] for rows in study.by_class[study.leader].values() if rows["roc_auc"]["value"] is not None]
+    ends = [f"{share(row['value'])} for {quoted(row['class'])}" for row in sorted(rows, key=lambda row: row["value"])]
+    return f"That runs from {ends[0]} to {ends[-1]}." if ends[1:] else None

@@ -89,6 +89,11 @@ class Table(Block):
         return len({row.model for row in self.rows if row.name is not None} - {None}) > 1
 
     @property
+    def roomy(self) -> bool:
+        """Whether a page is wide enough for the plot as well."""
+        return len(self.columns) + 2 * self.by_model <= 7
+
+    @property
     def scale(self) -> Scale:
         rows = [row for row in self.rows if not row.muted] or self.rows
         cells = [

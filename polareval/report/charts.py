@@ -93,7 +93,8 @@ def lines(
 def points(frame: pl.DataFrame, pens: Mapping[str, Pen]) -> alt.Chart:
     """Dots at `x` and `y`, to lay over lines with the same pens."""
     dots = alt.Chart(_data(frame)).mark_circle(size=26, opacity=0.9, tooltip=True, clip=True)
-    return dots.encode(alt.X("x:Q"), alt.Y("y:Q"), _colour(pens, listed=False))
+    chart: alt.Chart = dots.encode(alt.X("x:Q"), alt.Y("y:Q"), _colour(pens, listed=False))
+    return chart
 
 
 def histogram(
@@ -159,7 +160,8 @@ def _colour(pens: Mapping[str, Pen], *, listed: bool = True) -> alt.Color:
 def _guide(position: Mapping[str, float]) -> alt.Chart:
     rule = alt.Chart({"values": [{}]}).mark_rule(color=MUTED, strokeDash=[4, 3])
     channels: dict[str, Any] = {channel: alt.datum(float(value)) for channel, value in position.items()}
-    return rule.encode(**channels)
+    chart: alt.Chart = rule.encode(**channels)
+    return chart
 
 
 def _epoch(times: pl.Series) -> pl.Series:

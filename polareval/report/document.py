@@ -13,7 +13,8 @@ from polareval.engine.metrics import registry
 from polareval.engine.metrics.base import AnyMetric
 from polareval.engine.metrics.registry import Name
 from polareval.findings.collect import found_in
-from polareval.findings.study import Estimates, Row, Study, by_model, unique
+from polareval.findings.results import Estimates, Row, by_model, unique
+from polareval.findings.study import Study
 from polareval.findings.wording import Finding, quoted
 from polareval.inputs.table import Table
 from polareval.report import render

@@ -10,7 +10,7 @@ import polars as pl
 from polareval.analysis import calibration, decision, distribution, gains, results, thresholds
 from polareval.analysis.levels import FEW_ROWS, natural
 from polareval.findings.formats import count
-from polareval.findings.study import shares_of
+from polareval.findings.results import shares_of
 from polareval.inputs.table import Table
 from polareval.report import charts
 from polareval.report.charts import DIAGONAL, SMALL, WIDE, Axis, axis
@@ -141,10 +141,12 @@ class Drawings:
         x, y = axis("Threshold", zero=self.table.find(name).probabilistic), axis("Rate", UNIT)
         return charts.lines(pl.concat(parts), RATE_PENS, x, y, guides, charts.LOW)
 
-    def confusion(self, name: str) -> alt.LayerChart:
-        found = shares_of(results.confusion(self.table.only(name), zeros=False))
+    def confusion(self, name: str, tag: str) -> alt.LayerChart:
+        """A multilabel model has a matrix for each `tag`."""
+        found = results.confusion(self.table.only(name), zeros=self.table.multilabel)
+        found = shares_of(found.filter(pl.col("class") == tag) if self.table.multilabel else found)
         found = found.with_columns(pl.col("predicted").fill_null(NO_ANSWER))
-        actual, predicted = sides_of(self.table, found)
+        actual, predicted = (["no", "yes"],) * 2 if self.table.multilabel else sides_of(self.table, found)
         cells = pl.DataFrame({"actual": actual}).join(
             pl.DataFrame({"predicted": predicted}), how="cross", maintain_order="left_right"
         )

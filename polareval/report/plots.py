@@ -11,7 +11,7 @@ from polareval.engine.metrics.base import AnyMetric
 from polareval.engine.metrics.registry import Name
 from polareval.errors import PolarevalError, unknown
 from polareval.findings.formats import printable
-from polareval.findings.study import by_fold
+from polareval.findings.results import by_fold
 from polareval.inputs.table import Table
 from polareval.report import charts
 from polareval.report.drawings import Drawings
@@ -71,7 +71,9 @@ class Plots:
         if len(table.classes) > _MOST_CLASSES:
             raise PolarevalError(f"{len(table.classes):,} classes are too many to draw. Use confusion(zeros=False).")
         drawings = Drawings(self._table, names)
-        return charts.panels({name: drawings.confusion(name) for name in names})
+        if table.multilabel:
+            return self._by_model(drawings, drawings.confusion, None)
+        return charts.panels({name: drawings.confusion(name, "") for name in names})
 
     def folds(self, metric: Name | None = None) -> Chart:
         """A metric and its interval in each fold."""

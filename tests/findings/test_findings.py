@@ -229,3 +229,12 @@ def test_a_later_sample_on_which_the_model_fails_is_named(said, healthy):
     found = said(pe.evaluate(rows, "y", score="s", sample="part"))
     assert "on the sample out of time and" in found["sample_gap"]["text"]
     assert "overfit" not in found
+
+
+def test_the_tag_that_is_guessed_and_the_tag_that_is_overrated_are_named(said, healthy):
+    rows = healthy().with_columns(high=pl.col("s").sqrt())
+    probabilities = {"sound": "s", "guessed": "noise", "overrated": "high"}
+    rows = rows.with_columns(pl.col("y").alias(tag) for tag in probabilities)
+    found = said(pe.evaluate(rows, {tag: tag for tag in probabilities}, probabilities=probabilities))
+    assert "1 of the 3 tags. For “guessed”" in found["weak_class"]["text"]
+    assert f"is {rows['y'].sum() / rows['high'].sum():.3f} for “overrated”;" in found["miscalibrated"]["text"]

@@ -40,7 +40,7 @@ def test_predictions_alone_give_only_the_sections_that_they_support(tallied, wri
 
 def test_every_role_adds_its_section_and_every_link_has_a_target(healthy, written):
     page = written(pe.evaluate(healthy(600), "y", score=["s", "noise"], fold="fold", segments="region", time="day"))
-    expected = "conclusions data models further curves calibration benefit thresholds folds segments trend methods"
+    expected = "conclusions data models curves calibration benefit thresholds folds segments trend methods"
     assert sections(page) == expected.split()
     assert set(re.findall(r'href="#(\w+)"', page)) == set(expected.split())
 

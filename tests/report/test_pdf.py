@@ -25,6 +25,12 @@ def text_of(page):
     return " ".join(page.extract_text().split())
 
 
+def edges(program, path):
+    """Where each word begins and ends across the page."""
+    boxes = subprocess.check_output([program("pdftotext"), "-bbox", path, "-"], text=True)
+    return [float(edge) for edge in re.findall(r'x(?:Min|Max)="([-\d.]+)"', boxes)]
+
+
 def test_page_one_holds_the_conclusions(report, visits):
     first = text_of(report.pages[0]).replace(" ", "")
     for text in visits.findings().filter(model="boosting")["text"]:
@@ -34,14 +40,14 @@ def test_page_one_holds_the_conclusions(report, visits):
 def test_the_contents_and_the_bookmarks_point_to_the_right_pages(report):
     contents = text_of(report.pages[0]).split("CONTENTS")[1]
     marks = [mark for mark in report.outline[1] if not isinstance(mark, list)]
-    assert len(marks) == 11
+    assert len(marks) == 10
     for mark in marks:
         place = report.get_destination_page_number(mark)
         assert mark.title in text_of(report.pages[place])
         assert re.search(rf"{mark.title}[ .]*{place + 1}\b", contents)
 
 
-def test_a_table_with_many_of_everything_stays_within_twenty_pages_and_two_megabytes(healthy, tmp_path):
+def test_a_table_with_many_of_everything_stays_within_twenty_pages_and_two_megabytes(healthy, program, tmp_path):
     random, rows = np.random.default_rng(0), healthy(3000)
     models = {f"model {n}": (pl.col("s") + pl.Series(random.normal(0, 0.02, 3000))).clip(0, 1) for n in range(15)}
     segments = {f"segment {n}": pl.Series(random.integers(20, size=3000)) for n in range(7)}
@@ -49,6 +55,7 @@ def test_a_table_with_many_of_everything_stays_within_twenty_pages_and_two_megab
     paths = [tmp_path / "many.pdf", tmp_path / "many.html"]
     document.write(pe.evaluate(rows.with_columns(**models, **segments), "y", **roles).checked, paths)
     assert len(PdfReader(paths[0]).pages) <= 20
+    assert max(edges(program, paths[0])) < 595 - 45
     assert max(path.stat().st_size for path in paths) < 2_000_000
 
 
@@ -75,10 +82,8 @@ def test_long_names_and_large_numbers_stay_within_the_margins_of_a_letter_page(h
     evaluation = pe.evaluate(rows, "y", score=[name, "noise"], positive=name, segments=column, fold="fold", count="n")
     savings = pe.Metric("savings", lambda c: 90 * c.tp - 10 * c.fp)
     path = evaluation.report(tmp_path / "long.pdf", paper="letter", title=name * 2, metric=savings)
-    boxes = subprocess.check_output([program("pdftotext"), "-bbox", path, "-"], text=True)
-    assert '<page width="612.000000" height="792.000000">' in boxes
-    edges = [float(edge) for edge in re.findall(r'x(?:Min|Max)="([-\d.]+)"', boxes)]
-    assert min(edges) > 45 and max(edges) < 612 - 45
+    assert list(PdfReader(path).pages[0].mediabox[2:]) == [612, 792]
+    assert all(45 < edge < 612 - 45 for edge in edges(program, path))
 
 
 def test_names_in_five_scripts_have_their_glyphs(oddly_named, program, tmp_path, caplog):

@@ -12,6 +12,7 @@ from scipy.integrate import trapezoid
 from sklearn.metrics import roc_curve
 
 import polareval as pe
+from polareval.report import painter
 
 NAMES = [
     "roc",
@@ -100,6 +101,21 @@ def test_tiny_risks_are_spread_over_the_calibration_plot(healthy):
     dots = re.findall(r'"circle" transform="translate\(([\d.]+),', drawn(chart))
     assert len(dots) == 10
     assert np.diff(sorted(map(float, dots))).min() > 5  # pixels
+
+
+@pytest.mark.parametrize("name", ["roc", "pr", "scores", "thresholds", "calibration", "gains", "confusion"])
+def test_each_tag_gets_a_panel(name):
+    rows = {"cats": [1, 0, 1, 0], "dogs": [1, 1, 0, 0], "p": [0.9, 0.2, 0.6, 0.7], "q": [0.8, 0.3, 0.4, 0.1]}
+    evaluation = pe.evaluate(rows, {"cat": "cats", "dog": "dogs"}, probabilities={"cat": "p", "dog": "q"})
+    picture = drawn(getattr(evaluation.plot, name)())
+    assert "cat<" in picture and "dog<" in picture
+
+
+def test_the_process_that_gets_a_head_start_draws_the_same_chart(oddly_named):
+    spec = oddly_named.plot.roc().to_dict()
+    with painter.head_start():
+        elsewhere = painter.svg(spec)
+    assert re.sub(r"clip\d+", "", elsewhere) == re.sub(r"clip\d+", "", painter.svg(spec))
 
 
 def test_folds_may_be_durations():

@@ -11,7 +11,8 @@ from polareval import __version__
 from polareval.engine.metrics import registry
 from polareval.engine.metrics.base import AnyMetric
 from polareval.findings.formats import count, cutoff, percent
-from polareval.findings.study import MOST_MODELS, Study, unique
+from polareval.findings.results import unique
+from polareval.findings.study import MOST_MODELS, Study
 from polareval.findings.wording import all_of, listed, quoted, spoken
 from polareval.report.blocks import Block, Facts, Section, Table
 
@@ -20,7 +21,10 @@ _MOST_CLASSES = 8
 
 def data(study: Study) -> Section:
     table, largest = study.table, study.supports.sort("support", descending=True, maintain_order=True)
-    largest = largest.filter(pl.col("support") > 0)
+    largest, kind = largest.filter(pl.col("support") > 0), "Tags" if table.multilabel else "Classes"
+    if table.multilabel:  # a row has any number of them
+        prevalences = {tag: rows["prevalence"]["value"] for tag, rows in study.by_class[study.leader].items()}
+        largest = largest.with_columns(share=pl.col("class").replace_strict(prevalences))
     sizes = {(model.rows, model.dropped) for model in table.models}
     rows = [
         f"{f'{quoted(model.name)}: ' if len(sizes) > 1 else ''}{count(model.rows)} used, "
@@ -37,7 +41,7 @@ def data(study: Study) -> Section:
         "Source": table.source_name,
         "Rows": "; ".join(rows),
         "Label": table.label + ("" if table.positive is None else f", with {quoted(table.positive)} as positive"),
-        "Classes, by weight" if table.weight else "Classes": ", ".join(shares),
+        f"{kind}, by weight" if table.weight else kind: ", ".join(shares),
         "Models": listed((model.name for model in table.models), MOST_MODELS),
         "Clusters": table.cluster and f"{table.cluster}; its rows are not taken as independent",
         "Samples": table.sample and f"{table.sample}; training rows are only compared, never judged",

@@ -73,6 +73,7 @@ def _class_by_class(study: Study, names: list[str], noun: str) -> Table:
     """Each class against the rest, the leader's hardest first."""
     decided = study.decides(names[0])
     metrics = study.possible(*(_RATES if decided else ()), "roc_auc", "average_precision")
+    metrics += study.possible("observed_expected") if study.table.multilabel and not decided else []
     key, first = "f1" if decided else "roc_auc", study.by_class[names[0]]
     labels = [name for name, rows in first.items() if rows["prevalence"]["positives"]]
     hardest = sorted(labels, key=lambda name: first[name][key]["value"] or 0)[: min(20, _MOST_ROWS // len(names))]

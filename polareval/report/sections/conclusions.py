@@ -38,22 +38,21 @@ def conclusions(study: Study, findings: Sequence[Finding]) -> Conclusions:
         item = items.setdefault((finding.code, claim), Item(finding))
         if item.finding is not finding and finding.model is not None:
             item.others.append(finding.model)
-    # A caution on a model that has already lost is no news to act on.
-    urgent = [
-        item
-        for item in items.values()
-        if item.finding.model in (None, *study.contenders)
-        or item.finding.severity == "critical"
-        or item.finding.code == "ruled_out"
-    ]
-    first = urgent[:MOST_FINDINGS]
-    further = [item for item in items.values() if item not in first]
+
+    # A caution on a model that has already lost gives way to anything on those that have not.
+    def lost(item: Item) -> bool:
+        return item.finding.severity == "warning" and item.finding.model not in (None, *study.contenders)
+
+    chosen = sorted(items.values(), key=lost)[:MOST_FINDINGS]
+    first, further = ([item for item in items.values() if (item in chosen) == side] for side in (True, False))
     return Conclusions(verdict, first, further[:MOST_FURTHER], _tiles(study), _note(study))
 
 
 def _tiles(study: Study) -> dict[str, Cell]:
-    if study.suffix:
-        names = ["accuracy", "balanced_accuracy", "roc_auc_macro", "mcc"]
+    if study.suffix and not study.decides(study.leader):
+        names = ["roc_auc_macro", "average_precision_macro", "brier"]
+    elif study.suffix:
+        names = ["accuracy", "balanced_accuracy", "f1_micro", "roc_auc_macro", "mcc"]
     elif study.decides(study.leader) or study.leader in study.contest.searches:
         names = ["recall", "precision", "roc_auc", "accuracy", "f1"]
     else:

@@ -5,7 +5,8 @@ from typing import Any
 import polars as pl
 
 from polareval.findings.formats import cutoff, number
-from polareval.findings.study import Study, by_model
+from polareval.findings.results import by_model
+from polareval.findings.study import Study
 from polareval.findings.wording import joined, listed, quoted
 from polareval.report import charts
 from polareval.report.blocks import Block, Cell, Column, Figures, Row, Section, Table, section

@@ -6,7 +6,8 @@ from polareval.analysis import segments as analysis
 from polareval.analysis.levels import FEW_ROWS, POOLED, is_small
 from polareval.engine.metrics.base import AnyMetric
 from polareval.findings.formats import printable
-from polareval.findings.study import Study, unique
+from polareval.findings.results import unique
+from polareval.findings.study import Study
 from polareval.findings.wording import joined, listed, spoken
 from polareval.inputs import table as inputs
 from polareval.report.blocks import Block, Cell, Column, Row, Section, Table, section
@@ -106,7 +107,7 @@ def _levels(study: Study, levels: pl.DataFrame, most: int, *, explained: bool) -
     if POOLED in levels["level"]:
         notes.append("“(other)” pools the rarer levels.")
     intro = joined(
-        f"Worst first by {spoken(metric)}. The upright line is the value of {listed([study.leader])} on all rows.",
+        f"Worst first by {spoken(metric)}. An upright line is the value of {listed([study.leader])} on all rows.",
         "Groups too small to rank are marked and come last.",
     )
     return Table(

@@ -4,7 +4,8 @@ import polars as pl
 
 from polareval.analysis.folds import cv_summary
 from polareval.findings.formats import count, printable
-from polareval.findings.study import MOST_PERIODS, Study, by_model, first_of
+from polareval.findings.results import by_model, first_of
+from polareval.findings.study import MOST_PERIODS, Study
 from polareval.findings.wording import listed, spoken
 from polareval.report.blocks import Cell, Column, Figures, Row, Section, Table, section
 from polareval.report.drawings import MOST_BANDS, Drawings

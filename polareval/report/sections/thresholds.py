@@ -5,7 +5,8 @@ import polars as pl
 from polareval.analysis import distribution
 from polareval.engine.metrics import registry
 from polareval.findings.formats import cutoff
-from polareval.findings.study import Study, by_model, unique
+from polareval.findings.results import by_model, unique
+from polareval.findings.study import Study
 from polareval.findings.wording import all_of, listed, quoted, sentence, spoken
 from polareval.report import charts
 from polareval.report.blocks import Cell, Column, Explorer, Figures, Row, Section, Slider, Table, section
