@@ -265,6 +265,11 @@ KINDS = [
         "no_clear_lead",
     ),
     Kind("Two equal models on different scales, on F1", two(TWIN - 1, 2 * OTHER + 1, metric="f1"), "no_clear_lead"),
+    Kind(
+        "Two equal models, one with a scale that differs from fold to fold",
+        two(TWIN + pl.col("fold"), OTHER, fold="fold"),
+        "no_clear_lead",
+    ),
     Kind("One model's scores, twice, on rows that cannot be paired", long_form(False), "different_rows"),
     Kind("The same, paired by id", long_form(True), "no_clear_lead"),
     Kind("A better model", two(**ALL_ROLES), **GOOD, faultless=True),

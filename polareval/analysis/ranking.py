@@ -190,7 +190,7 @@ def margins(contest: Contest) -> pl.DataFrame:
     leader, *rivals = contest.standings.drop_nulls("value")["model"].head(MOST_RIVALS + 1)
     table = contest.table.only(leader, *rivals)
     if contest.by_fold is not None:
-        found = _within_folds(contest, contest.by_fold, leader, rivals)
+        found = _within_folds(contest, contest.by_fold, table)
     else:
         found = comparison.compare(table, [contest.metric], leader)
     p_values = found["p_value"].to_numpy()
@@ -208,18 +208,21 @@ def margins(contest: Contest) -> pl.DataFrame:
     return found.with_columns(p_value=pl.Series(p_values), p_adjusted=pl.Series(adjusted)).fill_nan(None)
 
 
-def _within_folds(contest: Contest, values: pl.DataFrame, leader: str, rivals: Sequence[str]) -> pl.DataFrame:
-    """Nadeau and Bengio's (2003) corrected t test of the folds' differences."""
-    table, count, rows = contest.table, values.height, []
-    for rival in rivals:
-        gaps = (values[rival] - values[leader]).to_numpy()
-        mean, error = gaps.mean(), gaps.std(ddof=1) * np.sqrt(1 / count + (table.test_to_train or 1 / (count - 1)))
-        half = error * significance.student_quantile(table.confidence, count - 1) if table.confidence else np.nan
-        p_value = (
-            float(significance.student(mean / max(error, 1e-12), np.array(count - 1))) if abs(mean) > 1e-12 else 1.0
-        )
-        rows.append(
-            {"model": rival, "difference": mean, "lower": mean - half, "upper": mean + half, "p_value": p_value}
-            | {"n": contest.estimates[rival][contest.metric.name]["n"], "method": "corrected t test within folds"}
-        )
-    return pl.DataFrame(rows)
+def _within_folds(contest: Contest, values: pl.DataFrame, table: Table) -> pl.DataFrame:
+    """Each rival's mean difference from the table's first model, over the folds.
+
+    Folds that share no row or cluster add up their own paired tests. Others get Nadeau and Bengio's (2003) t test.
+    """
+    (leader, *rivals), count = (model.name for model in table.models), values.height
+    gaps = values.select(rivals).to_numpy() - values.select(leader).to_numpy()
+    error = gaps.std(axis=0, ddof=1) * np.sqrt(1 / count + (table.test_to_train or 1 / (count - 1)))
+    freedom, method = np.full(len(rivals), count - 1.0), "corrected t test within folds"
+    if table.z and not (table.cluster or table.repeated):
+        each = comparison.compare(table, [contest.metric], leader, table.fold).filter(pl.nth(1).is_not_null())
+        errors = ((each["upper"] - each["lower"]).to_numpy() / (2 * table.z)).reshape(len(rivals), count)
+        error, freedom, method = np.hypot.reduce(errors, axis=1) / count, freedom * np.inf, "paired within folds"
+    mean = gaps.mean(axis=0)
+    half = error * significance.as_student(table.z or np.nan, freedom)
+    p_value = np.where(np.abs(mean) > 1e-12, significance.student(mean / np.maximum(error, 1e-12), freedom), 1)
+    numbers = {"difference": mean, "lower": mean - half, "upper": mean + half, "p_value": p_value}
+    return pl.DataFrame({"model": rivals, **numbers, "method": method})

@@ -144,15 +144,18 @@ def test_free_text_answers_are_wrong_and_add_no_class(said):
 def test_where_pooling_contradicts_the_folds_they_decide(healthy):
     rows = with_rival(healthy()).with_columns(s=pl.col("s") + 2 * pl.col("fold"))
     evaluation = pe.evaluate(rows, "y", score=["rival", "s"], fold="fold")
+    clustered = pe.evaluate(rows, "y", score=["rival", "s"], fold="fold", cluster="day")
     assert evaluation.value("roc_auc", "rival") > evaluation.value("roc_auc", "s")
     good, poor = (
         [roc_auc_score(fold["y"], fold[name]) for fold in rows.partition_by("fold")] for name in ("s", "rival")
     )
     assert evaluation.rank()["value"].to_list() == approx([np.mean(good), np.mean(poor)])
-    # Nadeau and Bengio's correction widens the plain paired interval by sqrt(1 + 5 / 4).
-    half = np.diff(ttest_rel(good, poor).confidence_interval())[0] / 2 * 1.5
-    margin = np.mean(good) - np.mean(poor)
+    each = [pe.evaluate(fold, "y", score=["rival", "s"]).compare("roc_auc") for fold in rows.partition_by("fold")]
+    margin, half = np.mean(good) - np.mean(poor), np.hypot.reduce([(f["upper"] - f["difference"])[0] for f in each]) / 5
     assert f"{margin:.3f} ({margin - half:.3f} to {margin + half:.3f}" in evaluation.findings()["text"][0]
+    # Where clusters span the folds, Nadeau and Bengio's correction widens the plain paired interval by sqrt(1 + 5 / 4).
+    half = np.diff(ttest_rel(good, poor).confidence_interval())[0] / 2 * 1.5
+    assert f"{margin:.3f} ({margin - half:.3f} to {margin + half:.3f}" in clustered.findings()["text"][0]
 
 
 @pytest.mark.parametrize("role", ["sample", "segments"])
