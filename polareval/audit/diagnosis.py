@@ -13,7 +13,7 @@ from polareval.audit.nights import By, Place
 from polareval.audit.ordinary import median
 from polareval.audit.result import AuditResult, Check, Diagnosis, Shift
 from polareval.engine.stats.intervals import Array
-from polareval.report.style import percent, printable
+from polareval.findings.formats import percent, printable
 
 _MOST_FEATURES, _BINS = 10, 10
 _SHIFTED = 0.1  # the least stability index that is worth a mention

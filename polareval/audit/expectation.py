@@ -8,7 +8,7 @@ from polareval.audit.checks.night import Night
 from polareval.audit.ordinary import ENOUGH_NIGHTS
 from polareval.audit.result import AuditResult
 from polareval.errors import PolarevalError
-from polareval.report.style import number
+from polareval.findings.formats import number
 
 _BETTER = 0.9  # its mean error has to be under this share of a constant's
 

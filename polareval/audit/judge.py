@@ -15,7 +15,7 @@ from polareval.audit.ordinary import ENOUGH_NIGHTS
 from polareval.audit.result import AuditResult, Check
 from polareval.audit.schema import Waiver
 from polareval.errors import PolarevalError, unknown
-from polareval.report.style import percent, printable
+from polareval.findings.formats import percent, printable
 
 
 def judge(night: Night, coverage: Coverage | None, result: AuditResult) -> None:

@@ -241,9 +241,7 @@ def excess(
     run, sign = run & series.known, sign[:, None]
     nights = run.sum(axis=1).clip(1)
     past = np.where(run, sign * (series.scale.to(edge - sign * series.step / nights[:, None]) - series.scaled), -np.inf)
-    storms = (
-        nights // 2 if tails.steady else np.minimum(nights - 1, 1)
-    )  # so many count as the next worst night
+    storms = nights // 2 if tails.steady else np.minimum(nights - 1, 1)  # so many count as the next worst night
     past = np.minimum(past, np.take_along_axis(np.sort(past, axis=1), -1 - storms[:, None], axis=1))
     shares = np.where(run, series.n, 0.0)
     shares /= shares.sum(axis=1, keepdims=True)
@@ -252,7 +250,7 @@ def excess(
     movement = np.maximum(ordinary.movement**2, tails.restless * (shares * facing**2).sum(axis=1) / 4)
     moving = movement * (lasting + (1 - lasting).clip(0) * (shares**2).sum(axis=1))
     sampling = ((shares * facing) ** 2).sum(axis=1)
-    variance = sampling + moving + ordinary.error**2
+    variance = np.maximum(sampling + moving + ordinary.error**2, 1e-24)  # two models may agree on every row
     # Sampling noise is known and has light tails. Movement is estimated (Satterthwaite 1946), and where there is
     # any, there are storms, which a month of nights need not have shown. The mean of a run has lighter tails.
     share = np.nan_to_num(moving / variance)

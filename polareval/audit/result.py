@@ -19,7 +19,7 @@ from polareval.audit.schema import Severity
 from polareval.audit.window import Days
 from polareval.engine.metrics import registry
 from polareval.errors import PolarevalError
-from polareval.report.style import printable
+from polareval.findings.formats import printable
 
 FORMAT_VERSION = 2
 EXIT_CODES = {"pass": 0, "pending": 0, "fail": 1, "error": 2}

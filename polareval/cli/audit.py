@@ -140,7 +140,7 @@ def _print(result: "AuditResult") -> None:
 
 def _say(line: str, *, err: bool = False) -> None:
     """A character that the terminal's encoding lacks is spelt out, and costs no verdict."""
-    from polareval.report.style import printable
+    from polareval.findings.formats import printable
 
     encoding = (sys.stderr if err else sys.stdout).encoding or "utf-8"
     click.echo(printable(line).encode(encoding, "backslashreplace").decode(encoding), err=err)

@@ -249,11 +249,12 @@ def test_postgres_gives_the_labels_of_the_ids_at_hand(owner, kept_as):
     assert read(f"of_{kept_as}", pl.Series("id", ["2", "7", "11"]), y="label") == [(20,), (70,)]
 
 
-def test_a_locked_table_is_an_error_and_an_alert(audit, owner, webhook):
+def test_a_locked_table_is_waited_for_once_and_is_an_error_and_an_alert(audit, postgres, owner, webhook):
     audit.write(source=None, url_env="DB", table="ml.scores", score="100% gbm", timeout=0.2, more=webhook.config)
     with owner.transaction():
         owner.execute("LOCK ml.scores")
-        assert audit.run(8).status == "error"
+        assert audit.run(8, since=5).status == "error"
+    assert postgres[1].read_text().count("canceling statement due to statement timeout") == 1
     assert "gave up after 0.2 s" in webhook.messages[0]["message"]
 
 

@@ -11,9 +11,11 @@ from pathlib import Path
 
 import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 
 import polareval as pe
 from polareval.audit.history import store as history
+from tests.audit import format_1
 
 STORED = Path(__file__).parent / "history_v1"
 
@@ -163,3 +165,19 @@ def test_history_in_format_1_opens_and_carries_on(audit, nights):
     result = audit.write(broken, rules, formats=["html"]).run(12)
     assert result.checks.select("status", "since").rows() == [("fail", date(2026, 3, 6))] * 2
     assert not [note for note in result.notes if "report" in note]
+
+
+def test_every_kind_of_failure_in_format_1_opens_whole_stands_and_recovers(audit):
+    shutil.copytree(STORED.with_name("history_v1_full"), audit.output)
+    as_read = pl.read_parquet(audit.output / "as_read.parquet")
+    assert_frame_equal(pe.audit_history(audit.output).select(as_read.columns), as_read)
+    audit.config.write_text(format_1.CONFIG)
+    stored = {path: path.read_bytes() for path in audit.output.glob("*/*")}
+    result = audit.run(20, data=format_1.rows())  # whose own reference is broken throughout
+    assert {check.kind for check in result.failed} == {"limit", "change", "baseline", "drift", "presence"}
+    assert {check.since for check in result.failed} == {date(2026, 3, 9)}
+    assert {check.kind for check in audit.run(21, data=format_1.rows(mended=21)).recovered} == {
+        check.kind for check in result.failed
+    }
+    assert stored == {path: path.read_bytes() for path in stored}
+    assert "2026-03-09/failed-rerun.json" in (audit.output / "index.html").read_text()

@@ -11,6 +11,9 @@ from pypdf import PdfReader
 from sklearn.metrics import roc_auc_score
 
 import polareval as pe
+from polareval.audit.history.store import History
+from polareval.audit.outputs import trends
+from tests.audit.streams import MONTH, rule, stream
 
 
 def text_of(path):
@@ -87,3 +90,32 @@ def test_in_a_browser_names_stay_text_and_pages_fit_a_phone(audit, nights, progr
             assert name in page.inner_text(".events") and page.locator("img").count() == 0
             assert page.evaluate("document.documentElement.scrollWidth") == 375
         assert page.locator("figure svg").first.locator(".mark-line path").count() > 0
+
+
+def test_a_failing_night_starts_from_the_model_and_segment_that_failed(sample):
+    text = text_of(sample / "2026-04-20" / "report.html")
+    changed = "What changed", "champion in region = west", "Prevalence", "The other models", "challenger"
+    assert in_order(text, "Likeliest cause. The scores of champion", *changed, "the population stability index")
+    assert "challenger" not in text.rpartition("Conclusions")[2]
+
+
+def test_a_night_links_to_the_index_and_its_neighbours(sample):
+    page = (sample / "2026-04-21" / "report.html").read_text()
+    assert re.findall(r'href="\.\./([^"]+)"', page) == [
+        "2026-04-20/report.html",
+        "index.html",
+        "2026-04-30/report.html",
+    ]
+
+
+def test_a_chart_breaks_at_missed_nights_stays_after_a_recovery_and_has_no_passed_night_past_its_line(audit):
+    frame = stream(45, [0.85] * 39 + [0.5] + [0.85] * 5, rows=400)
+    audit.write(frame, rule(max_drop=0, by="region"), window=MONTH).run(41, since=29)
+    audit.run(45)
+    history = History(audit.output)
+    figures = list(trends.figures(history, history.get(audit.day(45))))
+    assert sorted(figure.title for figure in figures) == ["ROC AUC in region = east", "ROC AUC in region = west"]
+    points = pl.DataFrame(figures[0].chart.data["values"], infer_schema_length=None)
+    own, line = (points.filter((pl.col("series") == "gbm") == ours) for ours in (True, False))
+    assert own["y"].is_null().to_list() == [False] * 13 + [True] * 3 + [False]
+    assert (own["y"] < line["y"]).arg_true().to_list() == own["failed"].arg_true().to_list() == [11]

@@ -14,7 +14,7 @@ from polareval.audit.result import Check
 from polareval.audit.window import Days
 from polareval.engine.metrics import registry
 from polareval.engine.stats.intervals import Array
-from polareval.report.style import number, printable
+from polareval.findings.formats import number, printable
 
 NOISE = ", but that is within the ordinary movement"
 _FREEDOM = 6  # a storm changes the rows far more than it changes how well a model does on them

@@ -14,7 +14,7 @@ from polareval.audit.config import Rule
 from polareval.audit.ordinary import ENOUGH_NIGHTS, Scale, Series
 from polareval.audit.result import Check
 from polareval.engine.stats.intervals import Array
-from polareval.report.style import number
+from polareval.findings.formats import number
 
 _ROOT = Scale(low=0)
 _RUNS = (3, 5)  # over more nights, scores follow the season

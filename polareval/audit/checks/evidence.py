@@ -224,7 +224,7 @@ class _Weighing:
         if not (held and held.failing) or (self.drop[row] > self.allowed[row] and self.past.z[row] > _PLAIN):
             return 0.0, False
         drops = np.array([max(self.allowed[row], held.mean_drop / 2), held.mean_drop])
-        middle, broken = sign * scale.to(self.level[row] - sign * drops) / (noise := max(self.past.noise[row], 1e-12))
+        middle, broken = sign * scale.to(self.level[row] - sign * drops) / (noise := self.past.noise[row])
         evidence = max(0.0, held.mending + float(sign * self.series.scaled[row, -1] / noise - middle))
         doubt = (1 - self.night.restless[1]) * _MENDED / max(middle - broken, 1)
         return evidence, bool(evidence > min(_MENDED, max((held.drops - 1) / 4, doubt)))

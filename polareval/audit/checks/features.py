@@ -19,7 +19,7 @@ from polareval.audit.ordinary import Series, median
 from polareval.audit.result import Check
 from polareval.audit.schema import Severity
 from polareval.engine.stats.intervals import Array
-from polareval.report.style import percent, printable
+from polareval.findings.formats import percent, printable
 
 # The least rise in the share of rows that is a fault, and the least factor that is a change of unit.
 _NULLS, _UNSEEN, _UNIT = 0.2, 0.1, np.log(1.5)

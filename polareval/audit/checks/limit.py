@@ -3,7 +3,7 @@
 from polareval.audit.checks.night import Night
 from polareval.audit.config import Rule
 from polareval.audit.result import Check
-from polareval.report.style import number
+from polareval.findings.formats import number
 
 
 def checks(night: Night, rule: Rule) -> list[Check]:

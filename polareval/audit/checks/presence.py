@@ -9,7 +9,7 @@ from polareval.audit.nights import By, Grid, Nights, once
 from polareval.audit.result import Check
 from polareval.engine.metrics import registry
 from polareval.engine.stats.intervals import Array
-from polareval.report.style import count, printable
+from polareval.findings.formats import count, printable
 
 _RARE = np.log(1e-8)  # the chance of an absence below which it is no accident
 _FAR = 4.5  # standard deviations of the nights' shares

@@ -12,7 +12,7 @@ from polareval.audit.ordinary import ENOUGH_NIGHTS, Series, median
 from polareval.audit.result import Check
 from polareval.audit.schema import Severity
 from polareval.engine.stats.intervals import Array
-from polareval.report.style import count, percent, printable
+from polareval.findings.formats import count, percent, printable
 
 # A load that is lost or repeated halves or doubles the rows. Holidays often take a third.
 _VOLUME = np.log(1 / 0.6)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from polareval.audit.result import AuditResult, Check
-from polareval.report.style import printable
+from polareval.findings.formats import printable
 
 _COUNTS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 

@@ -21,7 +21,7 @@ from polareval.audit.history.store import History
 from polareval.audit.nights import Nights, once
 from polareval.audit.result import AuditResult, title_of
 from polareval.errors import PolarevalError
-from polareval.report.style import printable
+from polareval.findings.formats import printable
 
 _METRICS = pl.Schema(
     dict.fromkeys(["model", "segment", "level", "class", "metric"], pl.String)

@@ -16,6 +16,7 @@ from polareval.audit.diagnosis import Case
 from polareval.audit.history.store import History
 from polareval.audit.result import AuditResult, Check
 from polareval.audit.window import DAY, Days
+from polareval.findings.formats import printable
 from polareval.report import charts, style
 from polareval.report.figures import Figure
 
@@ -67,7 +68,7 @@ def scores(night: Night, result: AuditResult) -> Iterator[Figure]:
         shares = np.histogram(one.values.clip(edges[0], edges[-1]), edges, weights=np.diff(one.below))[0]
         parts.append(pl.DataFrame({"series": name, "x": edges, "y": [*shares, shares[-1]]}))
     pens = dict(zip(both, (style.Pen(style.MUTED), style.Pen(style.PALETTE[1])), strict=True))
-    title = f"Scores of {style.printable(case.place[0])}{f' in {case.check.where}' if case.check.segment else ''}"
+    title = f"Scores of {printable(case.place[0])}{f' in {case.check.where}' if case.check.segment else ''}"
     axes = charts.axis("Score", nice=False), charts.axis("Share of rows", percent=True, zero=True)
     chart = charts.lines(pl.concat(parts), pens, *axes, size={**charts.WIDE, "height": 130}, interpolate="step-after")
     yield Figure(title, chart, f"{title}, on this night and on the reference nights.", "", pens)
@@ -98,7 +99,7 @@ def _figure(example: Check, frame: pl.DataFrame, pens: dict[str, style.Pen]) -> 
         caption.append("The band is the confidence interval.")
     if _ALARM in frame["series"]:
         pens[_ALARM] = style.Pen(pens[example.model or ""].colour, "dotted")
-        caption.append(f"The dotted line is for {style.printable(example.model)}; a run of nights can fail before it.")
+        caption.append(f"The dotted line is for {printable(example.model)}; a run of nights can fail before it.")
     if frame["failed"].any():
         caption.append("Crosses mark failed nights.")
     across, up = charts.time_axis(frame["x"]), charts.axis(None)
