@@ -20,6 +20,7 @@ FEW_ROWS, FEW_CASES = 30, 10
 _MANY_ROWS = 100
 POOLED = "(other)"
 _FEW_LEVELS, _MOST_LEVELS, _BANDS = 20, 100, 5
+_ISO_DATE = r"^\d{4}-\d\d(-\d\d|$)"
 _SCALES = (
     ("none", "very low", "low", "mid", "medium", "moderate", "high", "very high", "critical"),
     ("none", "mild", "moderate", "severe"),
@@ -71,13 +72,14 @@ def _coded(table: Table, key: pl.Expr) -> tuple[pl.Expr, list[str]]:
         if found.height > _FEW_LEVELS or (found["min_value"] < found["max_value"]).any():
             return _banded(key, found.sort("cell"))
     found = totals(table.rows, key.is_not_null(), {"value": key}, size).filter(pl.col("n") > 0).sort("value")
-    if found.height > _FEW_LEVELS and (dtype.is_numeric() or dtype.is_temporal()):
-        return _banded(key, found.with_columns(min_value="value", max_value="value"))
     kept = found
     if found.height > _FEW_LEVELS:
         largest = pl.col("n").rank("ordinal", descending=True)
         common = found.filter(pl.col("n") >= FEW_ROWS, largest <= _MOST_LEVELS)
         kept = common if common.height < found.height - 1 else found
+        dates = dtype.is_temporal() or (dtype == pl.String and found["value"].str.contains(_ISO_DATE).all())
+        if dtype.is_numeric() or (dates and kept is not found):
+            return _banded(key, found.with_columns(min_value="value", max_value="value"))
     names = [_text(value, 7 if dtype == pl.Float32 else 15) for value in kept["value"]]
     places = pl.Series([*range(len(names)), None], dtype=pl.UInt16)
     values, pooled = kept["value"].extend_constant(None, 1), pl.lit(len(names), pl.UInt16)

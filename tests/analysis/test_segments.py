@@ -88,8 +88,11 @@ def test_many_numbers_fall_into_bands_of_equal_size():
     assert found["note"].to_list() == [None] * 5 + ["small group: under 30 rows"]
 
 
-def test_many_dates_fall_into_bands_too():
-    found = levels([date(2026, 1, 1) + timedelta(day) for day in range(120)])
+@pytest.mark.parametrize("form", [lambda day: day, str])
+def test_dates_fall_into_bands_where_they_would_be_pooled(form):
+    days = [form(date(2026, 1, 1) + timedelta(day)) for day in range(120)]
+    assert levels(days[:24] * 30).height == 24
+    found = levels(days)
     assert found.select("level", "n").row(0) == ("2026-01-01 to 2026-01-24", 24)
 
 
