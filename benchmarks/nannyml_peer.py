@@ -41,7 +41,9 @@ def main(source, first, last):
         found["performance"] |= own
         others = [
             nannyml.MissingValuesCalculator(column_names=FEATURES, **daily),
-            nannyml.SummaryStatsAvgCalculator(column_names=FEATURES, **daily),
+            nannyml.SummaryStatsAvgCalculator(column_names=FEATURES, **daily),  # for a change of unit
+            nannyml.SummaryStatsStdCalculator(column_names=FEATURES, **daily),  # for a constant column
+            nannyml.NumericalRangeCalculator(column_names=FEATURES, **daily),  # for values never seen
         ]
         if part is rows:
             found["overall"] |= own

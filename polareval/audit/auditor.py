@@ -31,7 +31,8 @@ from polareval.errors import PolarevalError
 log = logging.getLogger(__name__)
 
 FAULTS = (Exception, pl.exceptions.PanicException)
-_MOST_DAYS = 90  # that are read and measured together
+# The days that are read and measured together: at first, and then as many as make so many rows.
+_FIRST_DAYS, _MOST_DAYS, _MOST_ROWS = 14, 366, 5_000_000
 
 
 class Auditor(ExitStack):
@@ -118,7 +119,7 @@ class Auditor(ExitStack):
         if self._timed_out:  # every further day would wait as long
             raise self._timed_out
         if not (self._loaded and day in self._loaded[0]):
-            days = Days(day, day if self._singly else max(day, min(until, day + (_MOST_DAYS - 1) * DAY)))
+            days = Days(day, day if self._singly else max(day, min(until, day + (self._days_at_once() - 1) * DAY)))
             try:
                 self._read(days)
             except TimedOut as error:
@@ -135,6 +136,11 @@ class Auditor(ExitStack):
         every = sorted({period for one in audited for period in self._periods(one)}, key=lambda period: period.last)
         self._nights = Nights(loaded, every, audited)
         return self._nights
+
+    def _days_at_once(self) -> int:
+        if self._nights is None or not self._nights.rows.any():
+            return _FIRST_DAYS
+        return int(np.clip(_MOST_ROWS * self._config.window.length / self._nights.rows.max(), _FIRST_DAYS, _MOST_DAYS))
 
     def _read(self, days: Days) -> None:
         self.close()

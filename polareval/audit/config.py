@@ -245,7 +245,11 @@ def _rules(keys: schema.Rule, place: Place, roles: Roles, window: Window) -> Ite
     if name == PSI:
         place.require(least is None and drop is None, "metric", f"{PSI} takes max, and no min or max_drop.")
         place.require(roles.time, "metric", _NEEDS_TIME)
-        place.require(roles.score or roles.probabilities, "metric", f"{PSI} needs score or probabilities.")
+        place.require(
+            roles.score or roles.probabilities or roles.prediction_score,
+            "metric",
+            f"{PSI} needs score or probabilities.",
+        )
         yield rule("drift", max=most)
         return
     with place.at("metric"):

@@ -79,13 +79,11 @@ class Nights:
         self.loaded = loaded
         try:
             self.scored, self.table = self._tables(loaded)
+            doubtful = self._obstacle(self.scored) is not None
         except PolarevalError:
-            # One bad day must not stop the audit for as long as it is among the reference days.
-            for day in (day for period in periods for day in period):
-                try:
-                    self._tables(replace(loaded, frame=loaded.on(Days(day, day))))
-                except PolarevalError as error:
-                    self.faults[day] = str(error)
+            doubtful = True
+        if doubtful:
+            self.faults = self._faulty_days()
             self.loaded = loaded.without(self.faults)
             self.scored, self.table = self._tables(self.loaded)
 
@@ -267,6 +265,29 @@ class Nights:
         scored, label = self._checked(loaded.on(*spans), without_labels(self._roles)), self._roles.label
         labelled = loaded.labelled if isinstance(label, str) else loaded.on
         return scored, self._checked(labelled(*spans), self._roles) if label else None
+
+    def _faulty_days(self) -> dict[date, str]:
+        """One bad day must not stop the audit for as long as it is among the reference days."""
+        faults, obstacles = {}, {}
+        for day in (day for period in self.periods for day in period) if self.config.roles.time else []:
+            try:
+                if scored := self._tables(replace(self.loaded, frame=self.loaded.on(Days(day, day))))[0]:
+                    obstacles[day] = self._obstacle(scored)
+            except PolarevalError as error:
+                faults[day] = str(error)
+        if None in obstacles.values():  # else it is the rule that is at fault
+            faults |= {day: obstacle for day, obstacle in obstacles.items() if obstacle}
+        return faults
+
+    def _obstacle(self, table: Table | None) -> str | None:
+        """Why a rule has no value for a model, as when its scores are no probabilities."""
+        for rule in (rule for rule in self.config.rules if rule.metric != PSI):
+            for model in table.models if table else ():
+                if model.name in (rule.models or [model.name]) and (
+                    why := registry.resolve(rule.metric).obstacle(model)
+                ):
+                    return f'Rule {rule.number} cannot be checked for "{model.name}": {why}.'
+        return None
 
     def _checked(self, frame: Any, roles: Roles) -> Table | None:
         if self.loaded.is_empty(frame):

@@ -109,3 +109,10 @@ def test_one_day_of_labels_that_cannot_be_read_costs_only_that_day(audit):
     frame = changed(stream(31), LAST & WEST, y=7)
     audit.write(frame, rule(max_drop=0.02), window=MONTH).run(31, since=29)
     assert (days_with(audit, "error"), days_with(audit, "pass")) == ([30], [29, 31])
+
+
+def test_one_day_of_scores_in_percent_costs_only_that_day(audit):
+    frame = changed(stream(31), LAST, gbm=pl.col("gbm") * 100)
+    audit.write(frame, rule("recall", min=0.5), window=MONTH).statuses(29, 30, 31)
+    assert (days_with(audit, "error"), days_with(audit, "pass")) == ([30], [29, 31])
+    assert "scores lie outside 0..1" in audit.stored(30)["errors"][0]

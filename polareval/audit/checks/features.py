@@ -245,9 +245,11 @@ def _constant(night: Night, feature: Feature, blank: Check) -> list[tuple[Check,
     varies = (grid.on("varied", night.columns[night.reference]) > 0).sum(axis=1) > night.reference.sum() / 2
     single = varies & (grid.on("varied", night.column) == 0) & (grid.on("known", night.column) >= _FEWEST_ROWS)
     made, places = night.suspects(blank, feature.by, grid, single)
+    if not made:
+        return []
     varied, known = (np.nan_to_num(grid.take(name, places, night.columns)) for name in ("varied", "known"))
     found = []
-    for check, absent, usual in presence.judged(night, made, varied, known, _FEWEST_ROWS) if made else []:
+    for check, absent, usual in presence.judged(night, made, varied, known, _FEWEST_ROWS):
         place: Place = places[made.index(check)]
         row, column, value, _ = feature.cells
         only = value[(column == night.column) & (row == grid.rows.get(place, -1))]

@@ -121,9 +121,10 @@ class Night:
         grid = self.nights.scores(rule.by) if rule.kind == "drift" else self.nights.shown(rule.metric, rule.by)
         measured = {(model, levels) for model, _, levels in grid.rows}
         unlabelled = [place for place in sizes.rows if (place[0], place[2]) not in measured]
+        tonight = sizes.cells["n"][:, self.column].tolist()
         for place in [*grid.rows, *unlabelled]:
             model, class_, levels = place
-            rows = sizes.cells["n"][sizes.rows.get((model, None, levels), -1), self.column]
+            rows = tonight[sizes.rows.get((model, None, levels), -1)]
             if not rows > 0 or model == rule.baseline or model not in (rule.models or [model]):
                 continue
             segment = dict(zip(rule.by, levels, strict=True))

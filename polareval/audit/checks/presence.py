@@ -83,8 +83,11 @@ def judged(
 
 def _is_absent(night: Night, grid: Grid) -> Array:
     """Where there is no row tonight, and a usual night has enough for that to be remarkable within a week."""
-    usual = np.nansum(grid.on("rows", night.columns[night.reference]), axis=1) / max(night.reference.sum(), 1)
-    return np.asarray((grid.on("rows", night.column) == 0) & (usual * _LONGEST > -_RARE))
+    absent = np.asarray(grid.on("rows", night.column) == 0)
+    if absent.any():
+        earlier = grid.on("rows", night.columns[night.reference])
+        absent &= np.nansum(earlier, axis=1) * _LONGEST > -_RARE * earlier.shape[1]
+    return absent
 
 
 @once

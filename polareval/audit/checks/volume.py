@@ -15,7 +15,7 @@ from polareval.engine.stats.intervals import Array
 from polareval.findings.formats import count, percent, printable
 
 # A load that is lost or repeated halves or doubles the rows. Holidays often take a third.
-_VOLUME = np.log(1 / 0.6)
+_FEWER = 0.6
 # With ids, a repeat is the same row for certain. Without them rows may just look alike, so half of those
 # that usually occur once have to repeat.
 _REPEATED_IDS, _REPEATED_ROWS = 0.01, 0.5
@@ -37,8 +37,10 @@ def volume(night: Night, severity: Severity) -> Iterator[Check]:
     patternless = daily and (night.reference & (night.weekdays == night.weekdays[-1])).sum() < 2
     if patternless and not failing and earlier.min() * 0.8 <= rows[-1] <= earlier.max() / 0.8:
         return  # it may be a weekend
+    if not failing and earlier.max() * _FEWER <= rows[-1] <= earlier.min() / _FEWER:
+        return
     series = Series.around(np.log(rows)[None], 1 / np.sqrt(rows)[None], np.sign(rows)[None])
-    trials = weigh(night, [check], lambda _: series, Test(0, tolerance=_VOLUME))
+    trials = weigh(night, [check], lambda _: series, Test(0, tolerance=-np.log(_FEWER)))
     decide(night, trials, tests=1)
     for trial in trials:
         check.n, check.value, check.reference = round(rows[-1]), float(rows[-1]), float(np.exp(trial.usual))
