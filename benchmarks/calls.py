@@ -8,6 +8,7 @@ The tables are synthetic: three models, five folds, three segments and, for grou
 import sys
 import tempfile
 import time
+from operator import methodcaller
 from pathlib import Path
 
 import numpy as np
@@ -31,7 +32,7 @@ GROUPED = {
     "best_threshold": lambda ev, by: ev.best_threshold("recall", "precision >= 0.5", by),
     "calibration": lambda ev, by: ev.calibration(by=by),
     "calibration_curve": lambda ev, by: ev.calibration_curve(by),
-    "expected": lambda ev, by: ev.expected(ev.checked.rows.origin.data, ["roc_auc", "f1"], by),
+    "expected": lambda ev, by: ev.expected(ev.predictions(), ["roc_auc", "f1"], by),
 }
 WHOLE = {
     "evaluate": lambda ev: ev,
@@ -51,16 +52,16 @@ ROLES = {"label": "y", "score": ["a", "b", "c"], "fold": "fold", "segments": ["r
 DESIGNS = {"plain": {}, "groups": {}, "weights": {"weight": "w"}, "clusters": {"cluster": "customer"}}
 
 
-def seconds(frame, name, design, clock=time.perf_counter):
+def seconds(frame, name, design):
     """With the checks, and the best of three where that is quick."""
     if design == "groups" and name not in GROUPED:
         return None
     best = np.inf
     for _ in range(3):
-        start = clock()
+        start = time.perf_counter()
         ev = pe.evaluate(frame, **ROLES, **DESIGNS[design])
         GROUPED[name](ev, "shop" if design == "groups" else None) if name in GROUPED else WHOLE[name](ev)
-        best = min(best, clock() - start)
+        best = min(best, time.perf_counter() - start)
         if best > 0.5:
             break
     return best
@@ -72,7 +73,36 @@ def table(rows):
     return tables.full(rows).hstack(pl.DataFrame({**extras, "customer": random.integers(rows // 10, size=rows)}))
 
 
+def crowded():
+    """Seconds of processor time for questions that are large in groups, columns or models, and not in rows."""
+    random, lines = np.random.default_rng(2), []
+
+    def taken(ask, frame, **roles):
+        start = time.process_time()
+        ask(pe.evaluate(frame, "y", **roles))
+        return time.process_time() - start
+
+    for rows in (20_000, 10**6):
+        frame, asks = table(rows), [lambda ev: ev.metrics(by="shop"), lambda ev: ev.compare(by="shop")]
+        plain, paired = (min(taken(ask, frame, score=["a", "b"]) for _ in range(3)) for ask in asks)
+        lines.append(
+            [f"`compare` in 200 groups, {rows:,} rows", f"{paired:.2g} ({paired / plain:.1f} times `metrics`)"]
+        )
+    columns = {f"c{i}": random.integers(2 + i % 7, size=20_000) for i in range(30)}
+    frame = tables.binary(20_000).with_columns(**columns)
+    for name in ("balanced_accuracy", "roc_auc"):
+        search = taken(methodcaller("weak_segments", name), frame, score="s", segments=list(columns))
+        lines.append([f"`weak_segments` by `{name}`, 30 columns, 20,000 rows", f"{search:.2g}"])
+    y = random.random(5000) < 0.3
+    scores = {f"m{i}": 1 / (1 + np.exp(1 - 1.2 * y - random.normal(size=len(y)))) for i in range(500)}
+    for name in ("compare", "findings"):
+        many = taken(methodcaller(name), pl.DataFrame({"y": y, **scores}), score=list(scores))
+        lines.append([f"`{name}`, 500 models, 5,000 rows", f"{many:.2g}"])
+    return markdown(["question", "seconds of processor time"], lines)
+
+
 if __name__ == "__main__":
+    print(crowded(), flush=True)
     for rows in map(int, sys.argv[1:] or ["1000", "100000", "10000000"]):
         frame, lines = table(rows), []
         for name in [*GROUPED, *WHOLE]:

@@ -77,7 +77,7 @@ def surveyed(
         if len(parts) > 1:
             total = pl.sum_horizontal((field.values for field in parts), ignore_nulls=False)
             sums[f"max_miss_{i}"] = (total - 1).abs().max()
-    if rows.held and naming is None and present.meta.is_literal():
+    if rows.few and naming is None and present.meta.is_literal():
         survey = [_at_hand(rows, fields) | (totals(rows, present, {}, sums).row(0, named=True) if sums else {})]
     else:
         sums |= {"rows": pl.len().cast(pl.Int64), "n": size}

@@ -209,16 +209,27 @@ class Rows:
             rows.lazy.collect_schema()  # an unknown column is an error now
             return rows
         if self.origin.source.fixed:
-            return self._with(self.read.hstack(self._fresh(added)), kinds, self.cache)
+            fresh = self.origin.source.read(added)
+            if self.frame is None or self.frame.height != fresh.height or any(n.startswith(_RESERVED) for n in added):
+                return self._with(self.read.hstack(fresh), kinds, self.cache)
+            return replace(self, kinds=kinds, read=self.read.hstack(fresh), frame=self.frame.hstack(fresh))
         read = self._fresh(kinds)  # all together, as the source may not repeat its order
         if not _same_rows(self.read, read):
             raise PolarevalError("The source has changed since it was checked. Call evaluate again.")
         return self._with(read, kinds, Cache(64))
 
     def _fresh(self, kinds: Mapping[str, Kind]) -> pl.DataFrame:
-        """A frame may share its numbers with a NumPy array, which the user can still change."""
+        """A frame may share its numbers with a NumPy array, which the user can still change.
+
+        Labels that are never read again need no copy, as the checks turn them into class numbers at once.
+        """
         frame = self.origin.source.read(kinds)
-        return pl.DataFrame(list(map(_copied, frame))) if self.origin.source.name is None else frame
+        if self.origin.source.name is not None:
+            return frame
+        columns = zip(frame.get_columns(), kinds.values(), strict=True)
+        return pl.DataFrame(
+            [column if kind == "label" and self.origin.source.fixed else _copied(column) for column, kind in columns]
+        )
 
     def _with(self, read: pl.DataFrame, kinds: Mapping[str, Kind], cache: Cache) -> Self:
         frame = read

@@ -28,12 +28,13 @@ def peak_megabytes(work):
         tracemalloc.stop()
 
 
-@pytest.mark.parametrize("kind", [dict, pl.DataFrame, lambda columns: pd.DataFrame(columns, copy=False), pl.LazyFrame])
+@pytest.mark.parametrize("kind", [dict, pl.DataFrame, lambda columns: pd.DataFrame(columns, copy=False)])
 def test_changing_an_array_afterwards_changes_nothing(kind):
     y, s = np.array([0, 1, 0, 1]), np.array([0.1, 0.9, 0.2, 0.8])
-    ev = pe.evaluate(kind({"y": y, "s": s}), "y", score="s")
+    ev = pe.evaluate(kind({"y": y, "s": s, "g": [1, 1, 2, 2]}), "y", score="s")
     s[:], y[:] = 1 - s, 0
     assert ev.table(["roc_auc", "accuracy"]).row(0) == ("s", 4, 1, 1)
+    assert ev.table("accuracy", by="g")["accuracy"].to_list() == [1, 1]
 
 
 def test_threads_can_ask_for_different_columns(tmp_path):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
+from polareval.engine.reduce.sides import in_parallel, spans
 from polareval.engine.stats.intervals import Array
 
 _MOST_SLOTS = 1 << 22  # of a table that is indexed by every possible code
@@ -55,13 +56,16 @@ def _without_gaps(codes: Array, size: int) -> tuple[Array, Array]:
     if size > min(_MOST_SLOTS, 8 * len(codes) + 2):
         used, places = np.unique(codes, return_inverse=True)
         return used, places.astype(_narrowest(len(used)))
-    codes = codes.astype(_narrowest(size))
-    occurs = np.zeros(size, bool)
-    occurs[codes] = True
+    narrow, occurs = np.empty(len(codes), _narrowest(size)), np.zeros(size, bool)
+
+    def mark(span: slice) -> None:
+        narrow[span], occurs[codes[span]] = codes[span], True
+
+    in_parallel(mark, spans(len(codes)), len(codes))
     used = np.flatnonzero(occurs)
     if occurs[: len(used)].all():
-        return used, codes
-    return used, (occurs.cumsum() - 1).astype(_narrowest(len(used))).take(codes)
+        return used, narrow
+    return used, (occurs.cumsum() - 1).astype(_narrowest(len(used))).take(narrow)
 
 
 def _narrowest(size: int) -> type:

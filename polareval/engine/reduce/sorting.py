@@ -22,19 +22,19 @@ def by_side(batches: list[Sequence[pl.Series]], groups: int) -> list[Side]:
     """
     size, kinds = sum(len(batch[0]) for batch in batches), [column[:0].to_numpy().dtype for column in batches[0][2:]]
 
-    def slots_of(batch: Sequence[pl.Series]) -> Array:
-        slots = (~batch[1]).to_numpy().astype(np.uint16 if groups < 2**15 else np.int64)
-        slots *= groups
-        return np.add(slots, batch[0].to_numpy(), out=slots, casting="unsafe")
+    slots: dict[int, Array] = {}  # by batch: each row's side and group as one number
 
-    def count(batch: Sequence[pl.Series]) -> Array:
+    def count(i: int) -> Array:
+        group, hit = batches[i][:2]
         if groups == 1:
-            return np.array([hits := int(batch[1].sum()), len(batch[1]) - hits])
-        return np.bincount(slots_of(batch), minlength=2 * groups)
+            return np.array([hits := int(hit.sum()), len(hit) - hits])
+        slots[i] = (~hit).to_numpy().astype(np.uint8 if groups < 2**7 else np.uint16 if groups < 2**15 else np.int64)
+        slots[i] *= groups
+        return np.bincount(np.add(slots[i], group.to_numpy(), out=slots[i], casting="unsafe"), minlength=2 * groups)
 
-    sizes = np.array(in_parallel(count, batches, size))
+    sizes = np.array(in_parallel(count, range(len(batches)), size))
     starts = np.append(0, np.cumsum(sizes.sum(axis=0) + 1))
-    targets, arrays = starts[:-1] + sizes.cumsum(axis=0) - sizes, _marked(starts, kinds, None)
+    targets, arrays = starts[:-1] + sizes.cumsum(axis=0) - sizes, _room(starts, kinds, None)
 
     def place(i: int) -> None:
         batch, batches[i] = batches[i], ()
@@ -43,9 +43,9 @@ def by_side(batches: list[Sequence[pl.Series]], groups: int) -> list[Side]:
                 for array, column in zip(arrays, batch[2:], strict=True):
                     array[target : target + length] = column.filter(side).to_numpy()
             return
-        # NumPy orders 16-bit integers in linear time, twice as fast as Polars gathers groups.
+        # NumPy orders narrow integers in linear time, twice as fast as Polars gathers groups.
         order, places = (
-            slots_of(batch).argsort(kind="stable" if groups < 2**15 else None),
+            slots.pop(i).argsort(kind="stable" if groups < 2**15 else None),
             _ranges(targets[i], sizes[i]),
         )
         for array, column in zip(arrays, batch[2:], strict=True):
@@ -61,23 +61,23 @@ def in_order(batches: Iterable[pl.DataFrame], lengths: Array, folder: str | None
     starts, arrays, done = np.append(0, np.cumsum(lengths + 1)), list[Array](), 0
     for batch in batches:
         columns = [column.to_numpy() for column in batch.drop("g")]
-        arrays = arrays or _marked(starts, [column.dtype for column in columns], folder)
+        arrays = arrays or _room(starts, [column.dtype for column in columns], folder)
         places = np.arange(done, done := done + batch.height) + batch["g"].to_numpy()  # past the earlier end marks
         for array, column in zip(arrays, columns, strict=True):
             array[places] = column
     return _side(arrays, starts)
 
 
-def _marked(starts: Array, kinds: Sequence[Any], folder: str | None) -> list[Array]:
-    """Room for the scores and any weights, with each group's end mark in place."""
-    arrays = [_allocated(starts[-1], kind, folder) for kind in [kinds[0], float, float][: len(kinds)]]
-    for array in arrays:
-        array[starts[1:] - 1] = np.nan if array is arrays[0] else 0
-    return arrays
+def _room(starts: Array, kinds: Sequence[Any], folder: str | None) -> list[Array]:
+    """For the scores and any weights."""
+    return [_allocated(starts[-1], kind, folder) for kind in [kinds[0], float, float][: len(kinds)]]
 
 
 def _side(arrays: Sequence[Array], starts: Array) -> Side:
+    """With each group's end mark put in place."""
     scores, *sums = arrays
+    for array in arrays:
+        array[starts[1:] - 1] = np.nan if array is scores else 0
     return Side(scores, starts, sums[0] if sums else None, sums[-1] if sums else None)
 
 
