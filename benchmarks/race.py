@@ -1,6 +1,6 @@
 """Race every feature against the fastest peer that does the same work, checking the answers first.
 
-python -m benchmarks.race [--only WORDS] [--evidently PYTHON]
+python -m benchmarks.race [--only WORDS] [--evidently PYTHON] [--chart FILE.svg]
 """
 
 import argparse
@@ -13,6 +13,7 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
+import altair as alt
 import numpy as np
 import polars as pl
 
@@ -24,6 +25,20 @@ from benchmarks.processes import POLAREVAL, best, run, timed
 HEADER = ["work", "rows", "polareval", "fastest peer", "its time", "ratio", "aim", "our MB", "its MB"]
 LIBRARIES = ["polars", "numpy", "polarbearings", "rapidstats", "scors", "polars-ds", "scikit-learn", "fairlearn"]
 LIBRARIES += ["statsmodels", "dcurves"]
+CHARTED = {
+    "one AUC, against dataframe libraries and scikit-learn": "One AUC",
+    "one AUC": "One AUC",
+    "ten standard metrics, ours with intervals": "Ten metrics with intervals",
+    "AUC in 200 groups": "AUC in 200 groups",
+    "AUC, AP and four count metrics in 200 groups": "Six metrics in 200 groups",
+    "weighted AUC": "Weighted AUC",
+    "one AUC, 101 distinct scores": "AUC of tied scores",
+    "the full curve": "The full curve",
+    "calibration slope and intercept": "Calibration slope and intercept",
+    "a decision curve": "A decision curve",
+    "a multilabel report of 20 tags": "A report of 20 tags",
+    "`polareval report`: Parquet to HTML": "Parquet to an HTML report",
+}
 PEER_SCRIPT = """
 import polars as pl, sys
 from rapidstats.metrics import roc_auc
@@ -156,10 +171,36 @@ def growth(folder):
     return markdown(["rows", "HTML", "HTML and PDF", "peak MB (HTML)"], lines)
 
 
+def chart(lines):
+    """The ratio of each race that has an aim of twice or so, on a scale where 1 is level."""
+    shown = [line for line in lines if line[0] in CHARTED and line[6]]
+    frame = pl.DataFrame(
+        {
+            "work": [f"{CHARTED[work]}, {rows} rows" for work, rows, *_ in shown],
+            "ratio": [float(line[5].strip("*x").replace(",", "")) for line in shown],
+            "text": [f"{line[5].strip('*')} {line[3].removesuffix(' (threads)')}" for line in shown],
+        }
+    )
+    axis = alt.Axis(values=[0.5, 1, 2, 5, 10, 20, 50, 100], title="The fastest peer's time over ours")
+    rows = alt.Chart(frame, width=420).encode(
+        alt.Y("work:N", sort=None, title=None, axis=alt.Axis(labelLimit=400)),
+        alt.X("ratio:Q", scale=alt.Scale(type="log", domain=[0.4, 400]), axis=axis),
+    )
+    colour = alt.when(alt.datum.ratio >= 1).then(alt.value("#1f6fb2")).otherwise(alt.value("#c4552d"))
+    bars = rows.mark_bar(height=12).encode(x2=alt.X2Datum(1), color=colour)
+    words = (
+        rows.transform_calculate(end="max(datum.ratio, 1)")
+        .mark_text(align="left", dx=5)
+        .encode(x="end:Q", text="text:N")
+    )
+    return (bars + words).configure(background="white")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default="", help='contests whose name holds these words, or "processes"')
     parser.add_argument("--evidently", help="the Python of an environment with evidently and pandas<3")
+    parser.add_argument("--chart", help="a file for the chart of the main races")
     parser.add_argument("--memory", nargs=3, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.memory:
@@ -170,7 +211,10 @@ def main():
             (i, rows) for i, contest in enumerate(CONTESTS) if options.only in contest.work for rows in contest.aims
         ]
         lines = [race(*entry, folder) for entry in chosen]
-        print(markdown(HEADER, [*lines, *(whole_processes(folder, options.evidently) if processes else [])]))
+        lines += whole_processes(folder, options.evidently) if processes else []
+        print(markdown(HEADER, lines), flush=True)
+        if options.chart:
+            chart(lines).save(options.chart)
         if processes:
             print(growth(folder))
     versions = ", ".join(f"{library} {version(library)}" for library in LIBRARIES)

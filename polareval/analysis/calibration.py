@@ -14,8 +14,9 @@ from polareval.engine.reduce.sweep import sweep_over
 from polareval.engine.reduce.view import View
 from polareval.engine.smoothing import smoothed
 from polareval.engine.stats import intervals
+from polareval.engine.stats.influence import Influence
 from polareval.engine.stats.intervals import Array, Estimate, Noise, quiet
-from polareval.engine.stats.variance import Influence, clustered
+from polareval.engine.stats.variance import clustered
 from polareval.errors import PolarevalError
 from polareval.inputs.survey import totals
 from polareval.inputs.table import Table

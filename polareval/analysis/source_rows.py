@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import polars as pl
 
-from polareval.engine.metrics.means import Row
+from polareval.engine.metrics.row import Row
 from polareval.errors import NeedsRows, PolarevalError, listing
 from polareval.inputs.table import Model, Table
 

@@ -7,8 +7,9 @@ import numpy as np
 
 from polareval.engine.metrics.base import APPROXIMATE, AnyMetric, Fit, Wanted, interleaved
 from polareval.engine.reduce.view import View
+from polareval.engine.stats.influence import Influence
 from polareval.engine.stats.intervals import Array, Estimate, Noise
-from polareval.engine.stats.variance import Influence, clustered, variances
+from polareval.engine.stats.variance import clustered, variances
 from polareval.inputs.table import Table
 
 

@@ -4,10 +4,11 @@ import numpy as np
 import polars as pl
 
 from polareval.engine.reduce.view import View
+from polareval.engine.stats.influence import Influence
 from polareval.engine.stats.intervals import Array, Estimate, quiet
 from polareval.engine.stats.logistic import Outcomes, expit, logit, newton
 from polareval.engine.stats.significance import as_student
-from polareval.engine.stats.variance import Influence, clustered
+from polareval.engine.stats.variance import clustered
 
 _POINTS, _MEASURED = 60, 12  # of the curve, and those at which what clusters add is measured
 _BINS = 50  # to a unit of the logit, into which rows are tallied first

@@ -166,7 +166,7 @@ def test_multiclass_metrics(seed, weighted):
             "balanced_accuracy": sk.balanced_accuracy_score(y, p, **w),
             "baseline_accuracy": baseline(y, p, **w),
             "log_loss": sk.log_loss(y, soft, **labelled),
-            "brier": sk.brier_score_loss(y, soft, **labelled),
+            "brier": 4 * sk.mean_squared_error(1.0 * (y[:, None] == np.array(tables.CLASSES)), soft, **w),
             "top2_accuracy": sk.top_k_accuracy_score(y, soft, k=2, **labelled),
         }
         for kind in ("macro", "weighted", "micro"):

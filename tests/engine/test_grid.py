@@ -103,17 +103,17 @@ def test_counts_and_losses_stay_exact_and_only_ranking_is_marked():
 
 
 @pytest.mark.parametrize("spill", [False, True])
-@pytest.mark.parametrize("weight", [None, "w"])
-def test_a_streamed_file_gives_what_a_held_one_gives(tmp_path, monkeypatch, spill, weight):
-    tables.binary(2, 3000).write_parquet(tmp_path / "rows.parquet")
+@pytest.mark.parametrize("roles", [{}, {"weight": "w"}, {"cluster": "patient"}])
+def test_a_streamed_file_gives_what_a_held_one_gives(tmp_path, monkeypatch, spill, roles):
+    tables.binary(2, 3000).with_columns(patient=pl.int_range(pl.len()) // 7).write_parquet(tmp_path / "rows.parquet")
 
     def results():
-        ev = pe.evaluate(tmp_path / "rows.parquet", label="y", score=["s", "t"], segments="g", weight=weight)
+        ev = pe.evaluate(tmp_path / "rows.parquet", label="y", score=["s", "t"], segments="g", **roles)
         return ev.checked.rows.held, ev.metrics(tables.METRICS, by="k"), ev.compare(), ev.segments()
 
     held, *expected = results()
     monkeypatch.setattr(sources, "LARGE_ROWS", 10)
-    monkeypatch.setattr("polareval.inputs.rows._BATCH_ROWS", 150)
+    monkeypatch.setattr("polareval.inputs.rows._BATCH_ROWS", 250)
     if spill:
         monkeypatch.setenv("POLARS_OOC_SPILL_DIR", str(tmp_path))
     mapped, memmap = [], np.memmap

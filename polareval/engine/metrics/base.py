@@ -7,8 +7,8 @@ from typing import Any, Literal, Self, TypeAlias
 import numpy as np
 
 from polareval.engine.reduce.view import View
+from polareval.engine.stats.influence import Influence
 from polareval.engine.stats.intervals import Array, Bounds, Estimate, Limits, Noise, quiet
-from polareval.engine.stats.variance import Influence
 from polareval.errors import PolarevalError
 from polareval.inputs.table import Model, Table
 

@@ -9,15 +9,16 @@ import numpy as np
 import polars as pl
 
 from polareval.engine.metrics.base import ANY, NOT_FOR_TAGS, AnyMetric, Fit, Wanted, interleaved
-from polareval.engine.metrics.means import Row
+from polareval.engine.metrics.row import Row
 from polareval.engine.reduce.sides import Side, in_parallel
 from polareval.engine.reduce.sweep import Sweep, sweep_of
 from polareval.engine.reduce.view import View
 from polareval.engine.stats import intervals
+from polareval.engine.stats.influence import Influence
 from polareval.engine.stats.intervals import Array, Bounds, Estimate, Noise, quiet
 from polareval.engine.stats.logistic import Logistic, Outcomes, expit, logit, newton
 from polareval.engine.stats.significance import as_student
-from polareval.engine.stats.variance import Influence, unbiased
+from polareval.engine.stats.variance import unbiased
 from polareval.inputs.table import Model
 
 _ECE_BINS = 10

@@ -14,13 +14,14 @@ from polareval.engine.metrics import pooled
 from polareval.engine.metrics.base import ANY, EMPTY, NOT_FOR_TAGS, AnyMetric, Average, Fit, Wanted
 from polareval.engine.metrics.formulas import TWO, Counts, Formula, Probe, only
 from polareval.engine.metrics.pooled import Pooling
+from polareval.engine.reduce.counting import cells_of
 from polareval.engine.reduce.tally import Confusion, Tally
 from polareval.engine.reduce.view import View
 from polareval.engine.stats import intervals
+from polareval.engine.stats.influence import Influence
 from polareval.engine.stats.intervals import Array, Bounds, Estimate, Limits, Noise, quiet
 from polareval.engine.stats.significance import mcnemar
 from polareval.engine.stats.two_by_two import CELLS, TwoByTwo, recovered
-from polareval.engine.stats.variance import Influence
 from polareval.errors import PolarevalError
 from polareval.inputs.table import Model, Table
 
@@ -164,7 +165,7 @@ class CountMetric(AnyMetric):
         """
         if first.table.multilabel:
             return {}
-        group, (actual, one, other), powers = first.cells([*first.sides, second.sides[1]], (1, 2, 4))
+        group, (actual, one, other), powers = cells_of(first, [*first.sides, second.sides[1]], (1, 2, 4))
         halves = Confusion(
             np.tile(group, 2), np.tile(actual, 2), np.append(one, other), np.tile(powers[[0, 0, 1]], 2) / 2
         )

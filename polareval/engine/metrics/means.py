@@ -1,10 +1,8 @@
 """Metrics that are a mean over the rows, or a smooth function of a few such means."""
 
-import operator
-import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial, reduce
+from functools import cached_property, partial
 from itertools import combinations_with_replacement
 from typing import Any, Self
 
@@ -14,96 +12,23 @@ import polars as pl
 from polareval.engine.metrics.base import (
     NO_SCORES,
     NOT_FOR_TAGS,
-    ONE_CLASS,
-    UNBOUNDED,
     UNIT,
     AnyMetric,
     Fit,
     Wanted,
     interleaved,
 )
-from polareval.engine.metrics.formulas import Counts, Formula
-from polareval.engine.reduce.view import View, as_byte, per_row
+from polareval.engine.metrics.formulas import Formula
+from polareval.engine.metrics.row import Row
+from polareval.engine.reduce.view import View
 from polareval.engine.stats import intervals
+from polareval.engine.stats.influence import Influence
 from polareval.engine.stats.intervals import Array, Bounds, Estimate, Noise, quiet
-from polareval.engine.stats.variance import Influence, unbiased
+from polareval.engine.stats.variance import unbiased
 from polareval.errors import PolarevalError
 from polareval.inputs.table import Model, Table
 
 _TINY = 1e-30
-
-
-@dataclass(frozen=True, eq=False)
-class Row:
-    """What a metric can ask of a row, as expressions."""
-
-    table: Table
-    model: Model
-    code: int  # the class in question, for a metric that has a value for each
-
-    @property
-    def hit(self) -> pl.Expr:
-        return self.table.is_class(self.code)
-
-    @property
-    def risk(self) -> pl.Expr:
-        """The probability given to the class in question."""
-        score = self.model.score
-        return self.model.probabilities[self.code].cast(pl.Float64) if score is None else score.cast(pl.Float64)
-
-    @property
-    def classes(self) -> list["Row"]:
-        """Each class in turn; of two with one score, the positive."""
-        codes = self.table.reported if self.table.binary else range(len(self.table.classes))
-        return [replace(self, code=code) for code in codes]
-
-    @property
-    def true_probabilities(self) -> list[pl.Expr]:
-        """The probability given to the true class; or for each tag, to the truth about it."""
-        if self.table.binary or self.table.multilabel:
-            return [pl.when(one.hit).then(one.risk).otherwise(1 - one.risk) for one in self.classes]
-        return [pl.concat_arr(self.model.probabilities).arr.get(self.table.actual).cast(pl.Float64)]
-
-    @property
-    def likeliest(self) -> pl.Expr:
-        if self.table.binary or self.table.multilabel:
-            return _mean([pl.max_horizontal(one.risk, 1 - one.risk) for one in self.classes])
-        return pl.max_horizontal(self.model.probabilities).cast(pl.Float64)
-
-    @property
-    def rank(self) -> pl.Expr:
-        """How many classes are put before the true one. A tie goes as it does for the prediction."""
-        if self.model.score is not None:
-            return ((self.model.score >= 0.5) != self.table.actual).cast(pl.Int32)
-        return per_row(_ahead, self.table.actual, *self.model.probabilities)
-
-    def over_tags(self, formula: Formula) -> pl.Expr:
-        """A formula of the row's own confusion counts over the tags."""
-        labels = self.table.tags
-        answers = list(map(self.model.predicts_tag, range(len(labels))))
-        flags = {"tp": list(map(operator.and_, labels, answers)), "positives": labels, "selected": answers}
-        # As fields of a struct, each count is added up once, however often the formula names it.
-        counts = pl.struct(**{name: _count(own) for name, own in flags.items()})
-        tp, positives, selected = (pl.field(name).cast(pl.Float64) for name in flags)
-        value = formula(Counts.of_two(tp, selected - tp, positives - tp, len(labels) - positives - selected + tp))
-        return counts.struct.with_fields(value=value.cast(pl.Float64).fill_nan(0)).struct.field("value")
-
-
-def _count(flags: Sequence[pl.Expr]) -> pl.Expr:
-    """Bytes add up several times quicker than the wide integers of a horizontal sum."""
-    parts = (map(as_byte, flags[first : first + 100]) for first in range(0, len(flags), 100))
-    return pl.sum_horizontal(reduce(operator.add, part).cast(pl.UInt16) for part in parts)
-
-
-def _ahead(true: Array, *columns: Array) -> Array:
-    given = np.array(columns)
-    own = given[true, np.arange(len(true))]
-    earlier = np.arange(len(columns))[:, None] < true
-    return np.asarray(((given > own) | ((given == own) & earlier)).sum(axis=0))
-
-
-def _mean(terms: Sequence[pl.Expr]) -> pl.Expr:
-    return terms[0] if len(terms) == 1 else pl.sum_horizontal(terms) / len(terms)
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,25 +43,6 @@ class Means:
     as_share: Callable[[], Array]  # the effective number of rows, if the one term is 0 or 1
 
 
-def _on_log_scale(value: Array, noise: Noise) -> Bounds:
-    factor = np.exp(noise.z * np.nan_to_num(np.sqrt(noise.variance) / value))
-    return value / factor, value * factor
-
-
-def _loss_bounds(cost_of_miss: Callable[[Array, int], Array]) -> Callable[[Means, Noise], Bounds]:
-    """Losses are skewed to the right, which the log scale allows for. Rare misses may not have happened
-    yet: as in Wilson's interval, the upper end leaves room for about z squared of them."""
-
-    def bounds(means: Means, noise: Noise) -> Bounds:
-        rate = means.doubt.clip(1 / (means.sizes + 1), 0.5)
-        skew = (1 - 2 * rate) * cost_of_miss(rate, len(Row(means.view.table, means.view.model, 0).classes))
-        room = noise.z**2 * skew * noise.inflation / (2 * means.sizes)
-        lower, upper = _on_log_scale(means.value, noise)
-        return lower, np.maximum(upper, means.value + room + np.sqrt(noise.z**2 * noise.variance + room**2))
-
-    return bounds
-
-
 def _share_bounds(means: Means, noise: Noise) -> Bounds:
     return noise.around(means.value, means.as_share())
 
@@ -147,24 +53,6 @@ def _rate_bounds(means: Means, noise: Noise) -> Bounds:
 
 def _normal_bounds(means: Means, noise: Noise) -> Bounds:
     return intervals.normal(means.value, noise)
-
-
-def _count_bounds(means: Means, noise: Noise) -> Bounds:
-    """A score interval, as for a Poisson count: the variance grows in step with the true ratio."""
-    least = noise.inflation * (1 - means.terms[1]) / (means.sizes * means.terms[1])
-    seen = means.terms[0] * means.sizes  # few events say little of their own spread
-    per_unit = (np.nan_to_num(noise.variance / means.value) * seen + 4 * least) / (seen + 4)
-    room = noise.z**2 * per_unit / 2
-    reach = np.sqrt(room * (2 * means.value + room))
-    return means.value + room - reach, means.value + room + reach
-
-
-def _skill_bounds(means: Means, noise: Noise) -> Bounds:
-    """On the log scale of the ratio of errors. A few rows of the rarer class may all be hard ones, or all easy."""
-    tally = means.view.tally
-    fewer = np.minimum(tally.class_sizes, tally.sizes[:, None] - tally.class_sizes).max(axis=1) / noise.inflation
-    lower, upper = _on_log_scale(1 - means.value, replace(noise, variance=noise.variance + 0.25 / fewer**2))
-    return intervals.only_where(fewer > 1 + 1e-9, (1 - upper, 1 - lower))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -280,27 +168,6 @@ class MeanMetric(AnyMetric):
         return Influence(quiet(at), terms)
 
 
-def _squared_error(row: Row) -> pl.Expr:
-    """Added up over the classes."""
-    return pl.sum_horizontal((one.risk - one.hit.cast(pl.Float64)) ** 2 for one in row.classes)
-
-
-def _brier(row: Row) -> list[pl.Expr]:
-    if row.table.multilabel or len(row.table.classes) == 2:
-        return [_mean([(1 - true) ** 2 for true in row.true_probabilities])]
-    return [_squared_error(row)]
-
-
-def _log_loss(row: Row) -> list[pl.Expr]:
-    epsilon = sys.float_info.epsilon
-    return [_mean([-true.clip(epsilon, 1 - epsilon).log() for true in row.true_probabilities])]
-
-
-def _skill(error: Array, *shares: Array) -> Array:
-    baseline = np.asarray(sum(share * (1 - share) for share in shares))
-    return np.where(baseline.real > 1e-15, 1 - error / baseline, np.nan)
-
-
 def top_accuracy(name: str, k: int) -> AnyMetric:
     return MeanMetric(
         name,
@@ -326,62 +193,3 @@ def over_tags(name: str, formula: Formula, **traits: Any) -> AnyMetric:
         of_tags=True,
         **traits,
     )
-
-
-ENTRIES = [
-    MeanMetric(
-        "brier",
-        terms=_brier,
-        interval=_loss_bounds(lambda rate, classes: (1 - 2 * rate) * (2 if classes > 2 else 1)),
-        asks_doubt=True,
-        higher_is_better=False,
-        limits=(0, 2),
-        title="Brier score",
-        definition="The mean squared error of the probabilities; summed over three or more classes.",
-        method="a normal interval on the log scale",
-    ),
-    MeanMetric(
-        "log_loss",
-        terms=_log_loss,
-        interval=_loss_bounds(lambda rate, _: np.log((1 - rate) / rate)),
-        asks_doubt=True,
-        higher_is_better=False,
-        limits=UNBOUNDED,
-        title="Log loss",
-        definition="The mean of minus the natural log of the probability given to the true class.",
-        method="a normal interval on the log scale",
-    ),
-    MeanMetric(
-        "brier_skill",
-        terms=lambda row: [_squared_error(row), *(one.hit for one in row.classes)],
-        combine=_skill,
-        interval=_skill_bounds,
-        limits=(-np.inf, 1),
-        undefined=ONE_CLASS,
-        too_few="an interval needs two rows of each class",
-        title="Brier skill",
-        definition="The share of the Brier score of always giving the prevalence that the model takes away.",
-        method="the influence function on the log scale",
-    ),
-    MeanMetric(
-        "observed_expected",
-        terms=lambda row: [row.hit, row.risk],
-        combine=lambda observed, expected: observed / expected,
-        interval=_count_bounds,
-        per_class=True,
-        higher_is_better=None,
-        ideal=1,
-        limits=UNBOUNDED,
-        undefined="no row is positive, and every risk is 0",
-        title="Observed over expected",
-        definition="The positives divided by the sum of the risks. Over 1, the risks are too low.",
-        method="a score interval on the influence function's variance",
-    ),
-    over_tags(
-        "hamming_loss",
-        lambda c: (c.fp + c.fn) / c.total,
-        higher_is_better=False,
-        title="Hamming loss",
-        definition="The share of all tags of all rows that are predicted wrongly.",
-    ),
-]

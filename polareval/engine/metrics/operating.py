@@ -16,10 +16,11 @@ from polareval.engine.reduce.steps import Steps
 from polareval.engine.reduce.sweep import sweep_of
 from polareval.engine.reduce.view import View
 from polareval.engine.stats import intervals
+from polareval.engine.stats.influence import Influence
 from polareval.engine.stats.intervals import Array, Bounds, Estimate, Noise, quiet
 from polareval.engine.stats.significance import USUAL_Z
 from polareval.engine.stats.two_by_two import TwoByTwo
-from polareval.engine.stats.variance import Influence, clustered
+from polareval.engine.stats.variance import clustered
 from polareval.errors import PolarevalError
 from polareval.inputs.table import Model, Table
 

@@ -7,8 +7,9 @@ import numpy as np
 from polareval.engine.metrics.base import SIGNED, UNBOUNDED, AnyMetric, Fit
 from polareval.engine.reduce.tally import SQUARE, WEIGHT
 from polareval.engine.reduce.view import View
+from polareval.engine.stats.influence import Influence
 from polareval.engine.stats.intervals import Array, Bounds, Estimate, Noise, quiet
-from polareval.engine.stats.variance import Influence, unbiased
+from polareval.engine.stats.variance import unbiased
 from polareval.errors import PolarevalError
 from polareval.inputs.table import Table
 

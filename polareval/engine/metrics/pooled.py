@@ -10,13 +10,14 @@ import polars as pl
 
 from polareval.engine.metrics.base import AnyMetric, Fit, Wanted
 from polareval.engine.metrics.formulas import TWO, Counts, Formula
+from polareval.engine.reduce.counting import as_byte
 from polareval.engine.reduce.tally import SQUARE, WEIGHT, Tally
-from polareval.engine.reduce.view import View, as_byte
+from polareval.engine.reduce.view import View
 from polareval.engine.stats import intervals
+from polareval.engine.stats.influence import Influence
 from polareval.engine.stats.intervals import Array, Bounds, Estimate, Noise, quiet
 from polareval.engine.stats.significance import binomial_sum_tail
 from polareval.engine.stats.two_by_two import CELLS, STEP, evaluated, nudged, slopes_from
-from polareval.engine.stats.variance import Influence
 
 _MANY = replace(TWO, commonest=pl.col("commonest"), many=pl.col("many"), is_class=pl.col("is_class"))
 _TAGS_AT_ONCE = 4

@@ -25,13 +25,14 @@ from polareval.engine.metrics.base import (
 from polareval.engine.metrics.kernels import Kernel
 from polareval.engine.metrics.passes import Swept, swept
 from polareval.engine.reduce import grid
+from polareval.engine.reduce.groups import GROUP
 from polareval.engine.reduce.sides import in_parallel
 from polareval.engine.reduce.sweep import sweep_of, sweep_over
-from polareval.engine.reduce.view import GROUP, View, per_row
+from polareval.engine.reduce.view import View, per_row
 from polareval.engine.stats import intervals
+from polareval.engine.stats.influence import Influence
 from polareval.engine.stats.intervals import Array, Bounds, Estimate, Noise, quiet
 from polareval.engine.stats.significance import normal_tail
-from polareval.engine.stats.variance import Influence
 from polareval.inputs.table import Model
 
 _CLEARLY = 1.96

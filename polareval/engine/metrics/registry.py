@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any, TypeAlias, cast
 
-from polareval.engine.metrics import calibration, confusion, means, ordered, ranking
+from polareval.engine.metrics import calibration, confusion, losses, means, ordered, ranking
 from polareval.engine.metrics.base import AnyMetric, Average
 from polareval.engine.metrics.counts import CountMetric
 from polareval.engine.metrics.operating import at_point
@@ -19,7 +19,7 @@ Name: TypeAlias = str | AnyMetric
 Names: TypeAlias = Name | Iterable[Name] | None
 
 REGISTRY: dict[str, AnyMetric] = {
-    metric.name: metric for family in (confusion, ranking, means, calibration, ordered) for metric in family.ENTRIES
+    metric.name: metric for family in (confusion, ranking, losses, calibration, ordered) for metric in family.ENTRIES
 }
 ALIASES = {"sensitivity": "recall", "tpr": "recall", "ppv": "precision", "tnr": "specificity"}
 # Names from other tools, for which the nearest spelling would be the wrong hint.

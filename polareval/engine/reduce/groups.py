@@ -8,6 +8,8 @@ import polars as pl
 from polareval.engine.reduce.sides import in_parallel, spans
 from polareval.engine.stats.intervals import Array
 
+NARROW_GROUP = pl.col("__g")  # in as few bits as it needs, which arithmetic could overflow
+GROUP = NARROW_GROUP.cast(pl.Int64)
 _MOST_SLOTS = 1 << 22  # of a table that is indexed by every possible code
 
 
@@ -56,7 +58,8 @@ def _without_gaps(codes: Array, size: int) -> tuple[Array, Array]:
     if size > min(_MOST_SLOTS, 8 * len(codes) + 2):
         used, places = np.unique(codes, return_inverse=True)
         return used, places.astype(_narrowest(len(used)))
-    narrow, occurs = np.empty(len(codes), _narrowest(size)), np.zeros(size, bool)
+    narrow: Array = np.empty(len(codes), _narrowest(size))
+    occurs = np.zeros(size, bool)
 
     def mark(span: slice) -> None:
         narrow[span], occurs[codes[span]] = codes[span], True

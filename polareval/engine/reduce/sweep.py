@@ -10,9 +10,10 @@ import numpy as np
 import polars as pl
 
 from polareval.engine.reduce import grid
+from polareval.engine.reduce.groups import GROUP, NARROW_GROUP
 from polareval.engine.reduce.sides import Side, blocks
 from polareval.engine.reduce.sorting import by_side, in_order, sorted_sides
-from polareval.engine.reduce.view import GROUP, NARROW_GROUP, View
+from polareval.engine.reduce.view import View
 from polareval.engine.stats.intervals import Array, quiet
 from polareval.inputs.rows import merge
 

@@ -1,29 +1,26 @@
 """One model's rows in groups: the place where rows are added up."""
 
-import math
 import operator
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, partial, reduce
+from functools import cached_property, partial, reduce
 from operator import methodcaller
 from typing import TypeVar
 
 import numpy as np
 import polars as pl
 
-from polareval.engine.reduce.groups import group_numbers
-from polareval.engine.reduce.sides import in_parallel, spans
-from polareval.engine.reduce.tally import Confusion, Tally
+from polareval.engine.reduce.counting import counted
+from polareval.engine.reduce.groups import GROUP, NARROW_GROUP, group_numbers
+from polareval.engine.reduce.sides import spans
+from polareval.engine.reduce.tally import Tally
 from polareval.engine.stats.intervals import Array
 from polareval.inputs.cache import Cache
 from polareval.inputs.rows import Rows
 from polareval.inputs.survey import totals
 from polareval.inputs.table import Model, Table
 
-NARROW_GROUP = pl.col("__g")  # in as few bits as it needs, which arithmetic could overflow
-GROUP = NARROW_GROUP.cast(pl.Int64)
 T = TypeVar("T")
-_DENSE_CELLS = 1 << 18
 
 
 def per_row(function: Callable[..., Array], *columns: pl.Expr) -> pl.Expr:
@@ -33,11 +30,6 @@ def per_row(function: Callable[..., Array], *columns: pl.Expr) -> pl.Expr:
         return pl.Series(function(*(column.to_numpy() for column in batch)), dtype=pl.Float64)
 
     return pl.map_batches(columns, run, return_dtype=pl.Float64, is_elementwise=True)
-
-
-def as_byte(flag: pl.Expr, value: int = 1) -> pl.Expr:
-    """The value where a flag is true, and else 0: nine times as quick as a cast."""
-    return pl.when(flag).then(pl.lit(value, pl.UInt8)).otherwise(pl.lit(0, pl.UInt8))
 
 
 def _with_column(frame: pl.DataFrame, column: pl.Series) -> pl.DataFrame:
@@ -149,7 +141,7 @@ class View:
         """All rows, with their `GROUP`. Those outside the model's groups get any number."""
         rows = self.table.rows
         if rows.frame is not None:
-            numbers = self._held_groups[1] if self.keys else np.zeros(rows.frame.height, np.uint8)
+            numbers = self.held_groups[1] if self.keys else np.zeros(rows.frame.height, np.uint8)
             return replace(rows, frame=_with_column(rows.frame, pl.Series("__g", numbers)))
         if not self.keys:
             return rows.then(methodcaller("with_columns", __g=pl.lit(0, pl.UInt8)))
@@ -167,9 +159,10 @@ class View:
         return rows.then(step)
 
     @cached_property
-    def _held_groups(self) -> tuple[pl.DataFrame, Array]:
+    def held_groups(self) -> tuple[pl.DataFrame, Array]:
+        """Of held rows: the keys of the groups, and every row's number."""
         if self.unscaled is not None:
-            return self.unscaled._held_groups
+            return self.unscaled.held_groups
         rows = self.table.rows
 
         def of_all_rows() -> tuple[pl.DataFrame, Array]:
@@ -210,7 +203,7 @@ class View:
     def group_count(self) -> int:
         if not self.keys:
             return 1
-        return (self._held_groups[0] if self.table.rows.held else self.groups).height
+        return (self.held_groups[0] if self.table.rows.held else self.groups).height
 
     @property
     def tally(self) -> Tally:
@@ -220,100 +213,10 @@ class View:
     def _counted(self) -> tuple[pl.DataFrame, Tally]:
         if self.unscaled is not None:
             return self.unscaled._counted
-        return self.remembered("tally", self._count)
-
-    def _count(self) -> tuple[pl.DataFrame, Tally]:
-        table, classes = self.table, len(self.table.classes)
-        if table.multilabel:
-            return self._count_tags()
-        # Four sums of flags take a tenth of the time of two more keys.
-        if table.binary and self.factor() is None and not (self.model.unanswered or (self.keys and table.rows.held)):
-            return self._count_two_classes()
-        if not table.rows.held:
-            return self._count_cells()
-        group, (actual, predicted), amounts = self.cells(self.sides, range(len(self.sizes())))
-        confusion = Confusion(group, actual, predicted, np.broadcast_to(amounts, (3, len(group))))
-        groups = self._held_groups[0] if self.keys else pl.DataFrame()
-        return groups, Tally.of(confusion, self.group_count, classes, self.weight is not None)
+        return self.remembered("tally", partial(counted, self))
 
     @property
     def sides(self) -> list[pl.Expr]:
         """The actual and the predicted class. Of a model that predicts nothing, only the labels' side is read."""
         predicted = self.model.predicted
         return [self.table.actual, self.table.actual if predicted is None else predicted]
-
-    def cells(self, columns: Sequence[pl.Expr], powers: Sequence[int]) -> tuple[Array, list[Array], Array]:
-        """Sums of weights to some powers by group and class numbers: each cell's group, its numbers, and its sums.
-
-        Where every possible cell fits in a small array, NumPy counts several times quicker than a group-by.
-        """
-        shape = self.group_count, *[len(self.table.classes) + 1] * len(columns)
-        size, factors = math.prod(shape), [self.factor(power) for power in powers]
-        if not self.table.rows.held or size > _DENSE_CELLS:
-            by = {f"class{i}": column for i, column in enumerate(columns)}
-            found = self.totals({f"power{power}": self.sum(power=power).cast(pl.Float64) for power in powers}, by)
-            group, *numbers = (found[name].cast(pl.Int64).to_numpy() for name in ("g", *by))
-            return group, numbers, found.drop("g", *by).to_numpy().T
-
-        def count(batch: Sequence[pl.Series]) -> list[Array]:
-            places, *given = (column.to_numpy() for column in batch)
-            places = places.astype(np.int32)
-            for column in given[: len(columns)]:
-                places *= shape[1]
-                np.add(places, column, out=places, casting="unsafe")
-            weights, rows = iter(given[len(columns) :]), cache(partial(np.bincount, places, None, size))
-            return [rows() if factor is None else np.bincount(places, next(weights), size) for factor in factors]
-
-        codes = [as_byte(column) if self.rows.dtype(column) == pl.Boolean else column for column in columns]
-        batches = self.batches([NARROW_GROUP, *codes, *(f.cast(pl.Float64) for f in factors if f is not None)])
-        amounts = np.sum(in_parallel(count, batches, self.model.rows), axis=0, dtype=float)
-        (filled,) = amounts.any(axis=0).nonzero()
-        group, *numbers = np.unravel_index(filled, shape)
-        return group, numbers, amounts[:, filled]
-
-    def _count_cells(self) -> tuple[pl.DataFrame, Tally]:
-        """In the pass that also finds the groups."""
-        table, keys = self.table, list(self.keys)
-        by = self.keys | dict(zip(("actual", "predicted"), self.sides, strict=True))
-        found = totals(table.rows, self.model.keep, by, self.sizes(), counting=self.factor() is None)
-        found = found.sort(list(by), nulls_last=True)
-        group = found.select(pl.struct(keys).rle_id() if keys else pl.zeros(pl.len())).to_series()
-        groups = found.select(keys).filter(group.is_first_distinct()) if keys else pl.DataFrame()
-        amounts = np.array([found[name].to_numpy() for name in self.sizes()], float)
-        places = [column.to_numpy().astype(np.int64) for column in (group, found["actual"], found["predicted"])]
-        confusion = Confusion(places[0], places[1], places[2], np.broadcast_to(amounts, (3, found.height)))
-        return groups, Tally.of(confusion, groups.height if keys else 1, len(table.classes), self.weight is not None)
-
-    def _count_two_classes(self) -> tuple[pl.DataFrame, Tally]:
-        groups, cells = self._two_by_two([self.sides])
-        tp, fp, fn, tn = cells[0, ..., 0]
-        place = np.arange(4 * len(tp))
-        amounts = np.broadcast_to(np.column_stack([tn, fp, fn, tp]).ravel(), (3, len(place)))
-        confusion = Confusion(place // 4, place // 2 % 2, place % 2, amounts)
-        return groups, Tally.dense(np.concatenate([cells[:, ::-1], cells], axis=3), False, confusion)
-
-    def _count_tags(self) -> tuple[pl.DataFrame, Tally]:
-        tags, model = self.table.tags, self.model
-        sides = [(tag, model.predicts_tag(code) if model.decides else tag) for code, tag in enumerate(tags)]
-        groups, cells = self._two_by_two(sides)
-        return groups, Tally.dense(cells, self.weight is not None)
-
-    def _two_by_two(self, sides: Sequence[Sequence[pl.Expr]]) -> tuple[pl.DataFrame, Array]:
-        """The groups, and for each pair of actual and predicted flags the cells, by power, kind, group and pair."""
-        sums: dict[str, pl.Expr] = {}
-        for i, (actual, predicted) in enumerate(sides):
-            cells = [actual & predicted, ~actual & predicted, actual & ~predicted, ~actual & ~predicted]
-            for kind, cell in enumerate(cells):
-                sums |= self.sizes(cell, f"{i} {kind} ")
-        found = totals(
-            self.table.rows,
-            self.model.keep,
-            self.keys,
-            {n: s.cast(pl.Float64) for n, s in sums.items()},
-            counting=self.factor() is None,
-        )
-        found = found.sort(list(self.keys), nulls_last=True) if self.keys else found
-        amounts = np.array([found[name].to_numpy() for name in sums])
-        amounts = amounts.reshape(len(sides), 4, len(self.sizes()), found.height)
-        groups = pl.DataFrame([found[name] for name in self.keys])
-        return groups, np.broadcast_to(amounts.transpose(2, 1, 3, 0), (3, 4, found.height, len(sides)))
