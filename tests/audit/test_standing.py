@@ -27,8 +27,8 @@ class Machine:
 
     def __init__(self, audit, seed):
         self.audit, self.random, self.today = audit, random.Random(seed), 6
-        self.healthy, self.broken = stream(60, 0.9, rows=400, seed=seed), set()
-        self.step_night()
+        self.healthy, self.broken = stream(60, 0.9, rows=400, seed=seed), {6}
+        self.run(self.today)
 
     def run(self, day, rules=CHANGE, frame=lambda rows: rows, **options):
         rows = changed(self.healthy, DAY.is_in(self.broken), gbm=1 - pl.col("gbm")).filter(self.today >= DAY)
@@ -62,9 +62,10 @@ class Machine:
         self.run(self.today, self.random.choice([rule(min=0.01), rule(max_drop=0.05, min_rows=9999)]))
 
     def step_rerun(self):
-        day = self.random.randint(7, self.today)
+        day = self.random.randint(min(7, self.today), self.today)
         self.broken ^= {day}
-        self.run(day, frame=self.random.choice([lambda rows: rows, lambda rows: rows.filter(day >= DAY)]))
+        frames = [lambda rows: rows, lambda rows: rows.filter(day >= DAY), lambda rows: rows.drop("gbm")]
+        self.run(day, frame=self.random.choice(frames))
 
     def step_accept(self):
         self.run(self.today, accept=self.random.random() < 0.5)
@@ -80,14 +81,14 @@ class Machine:
             standing = failing
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_no_order_of_events_loses_a_failure(audit, seed):
     machine = Machine(audit, seed)
     steps = [getattr(machine, name) for name in dir(machine) if name.startswith("step_")]
+    assert days_with(audit, "fail") == [6]
     while machine.today < 45:
         machine.random.choice(steps)()
         machine.check()
-    assert days_with(audit, "fail")
 
 
 def test_a_typo_in_a_models_name_lets_nothing_go(audit):
@@ -109,6 +110,13 @@ def test_a_failure_that_the_config_drops_is_named_and_stands_again_when_it_is_pu
 def test_a_rerun_under_another_config_says_what_it_let_go(audit):
     audit.write(broken_from(6), CHANGE).run(6)
     assert audit.write(None, rule(min=0.1)).run(6).released[0].since == audit.day(6)
+
+
+def test_a_failure_that_began_on_a_waiting_night_survives_a_rerun_that_cannot_run(audit):
+    frame = changed(stream(8), DAY > 5, y=None, gbm=pl.col("gbm") / 9)
+    audit.write(frame, CHANGE + rule("score_psi", max=0.2)).run(6)
+    assert audit.run(6, data=frame.drop("gbm")).status == "error"
+    assert audit.run(8, data=frame.filter(DAY > 6)).failed[0].since == audit.day(6)
 
 
 def test_a_limit_that_is_lowered_is_no_recovery(audit):

@@ -109,7 +109,14 @@ class History:
     def keeps(self, result: AuditResult) -> bool:
         """Whether the day's stored result is worth more than this one, a rerun that went wrong."""
         stored = self.get(result.date)
-        return stored is not None and _worth(stored) > _worth(result)
+        if stored is None:
+            return False
+        if stored.waiting:  # it has no verdict to lose, but a failure may have begun on it
+            return bool(result.errors) and not (result.judged or result.watched)
+        if stored.status != "error":
+            return result.status == "error" or result.waiting
+        had, has = (any(check.decided for check in one.judged) for one in (stored, result))
+        return bool(result.errors) and had and not has
 
     def store(self, result: AuditResult, files: Mapping[str, bytes]) -> None:
         """Replace the day with the result and its files, unless a better result would be lost."""
@@ -176,12 +183,6 @@ class History:
         old.status = "lost"
         self.damaged.append(f'"{path}" cannot be read ({cause}): with no readable result.json, {day} counts as missed.')
         log.warning("%s", self.damaged[-1])
-
-
-def _worth(result: AuditResult) -> tuple[bool, bool]:
-    """A day that was waiting for labels has no verdict to lose."""
-    settled = result.status != "error" and not result.waiting
-    return settled, any(check.decided for check in result.judged) and not result.waiting
 
 
 def _tidy(folder: Path, days: str) -> None:
