@@ -171,8 +171,8 @@ def _contradicting_folds(table: Table, metric: AnyMetric, pooled: Sequence[Row])
     of_order = metric.needs_scores and not (metric.needs_threshold or metric.needs_probabilities)
     if table.fold is None or not of_order or metric.inflated_by_noise or metric.is_total:
         return None
-    found = results.wide_form(table, [metric], table.fold)
-    found = pl.DataFrame({"model": found["model"], "fold": found[:, 1], "value": found[:, -1]}).drop_nulls("fold")
+    found = results.metrics(table, [metric], table.fold)  # with intervals, so that the report need not sort again
+    found = pl.DataFrame({"model": found["model"], "fold": found[:, 1], "value": found["value"]}).drop_nulls("fold")
     wide = found.pivot("model", index="fold", values="value", maintain_order=True).select(pl.exclude("fold"))
     if wide.height < 2 or wide.width < len(pooled) or wide.null_count().sum_horizontal().item():
         return None

@@ -3,13 +3,6 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from polareval.findings.formats import count as count
-from polareval.findings.formats import cutoff as cutoff
-from polareval.findings.formats import number as number
-from polareval.findings.formats import percent as percent
-from polareval.findings.formats import printable as printable
-from polareval.findings.formats import signed as signed
-
 # Okabe and Ito's colour-blind-safe palette, less yellow and black, which do not read as thin lines.
 PALETTE = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 DASHES = {"solid": [1, 0], "dashed": [6, 3], "dotted": [2, 2]}
