@@ -114,8 +114,7 @@ def _bins(view: View, binned: View, code: int, score: pl.Expr, hit: pl.Expr) -> 
                 lambda group, given: np.nan_to_num((given - share[group]) / weight[group]), [hit], True
             )
             (noise,) = clustered(binned, [influence], [None], table.z)
-        bounds = noise.around(share, intervals.effective_size(hits, weight, hit_squares, square))
-        bounds = intervals.only_where(~np.isnan(noise.inflation), bounds)
+        bounds = noise.if_known(noise.around(share, intervals.effective_size(hits, weight, hit_squares, square)))
     observed = Estimate.of(share, bounds)
     columns = {
         "g": view.numbered(found.select(keys))["g"],

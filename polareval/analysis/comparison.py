@@ -108,7 +108,10 @@ class _Contrasts:
         if first.table.approximate and not suited.exact_on_grid:
             methods += "; approximate"
         why = suited.obstacle(first.model) or suited.obstacle(second.model) or suited.undefined
-        methods[np.isnan(numbers[0])], methods[np.isinf(numbers[0])] = (
+        infinite = np.isinf(numbers[0])
+        if np.isnan(numbers[0]).any():
+            infinite |= np.isinf(self._by_level(first, measure(first, [metric], None)[0].value))
+        methods[np.isnan(numbers[0])], methods[infinite] = (
             f"undefined: {why}",
             "undefined: a value is infinite",
         )

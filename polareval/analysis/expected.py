@@ -40,6 +40,10 @@ def expected(table: Table, rows: object, names: Names = None, by: By = None) -> 
         known = View(table, table.find(model.name))
         groups = grouping(_shared_out(fresh, replace(model, threshold=known.model.threshold), known), by)
         (view,) = groups.views
+        if known.model.probabilistic and not model.probabilistic:
+            raise PolarevalError(
+                f'"{model.name}" gave probabilities before, but in the new rows {model.not_probabilities}.'
+            )
         frames.append(as_long_form(groups, view, wanted, _estimates(view, known, wanted)))
     return stacked(frames)
 
@@ -52,6 +56,8 @@ def _unlabelled(table: Table, rows: object) -> Table:
     unused: dict[str, Any] = dict.fromkeys(("fold", "id", "cluster", "sample", "training", "time", "every"))
     options = replace(table.rows.origin.options, sheet=None)
     fresh = check(rows, without_labels(replace(roles, segments=(), **unused)), options)
+    if table.cluster in fresh.rows.origin.source.columns:
+        fresh = fresh.including({str(table.cluster): "id"})
     return replace(fresh, time=table.time, every=table.every, ranks=table.ranks)
 
 
@@ -106,20 +112,32 @@ def _isotonic(known: View, code: int) -> Callable[[Array], Array]:
     return lambda given: np.interp(given, edges, np.repeat(shares, 2))
 
 
+def _cluster_size(view: View, cluster: str) -> Array:
+    """How many rows a row's cluster holds, on average."""
+    found = view.totals({"rows": view.sum(power=0)}, {"cluster": view.table.rows.column(cluster)})
+    rows = pl.col("rows").cast(pl.Float64)
+    found = found.with_columns(pairs=pl.when(pl.col("cluster").is_null()).then(rows).otherwise(rows * rows))
+    return np.asarray(view.dense(found, "pairs") / view.dense(found, "rows"))
+
+
 @quiet
 def _estimates(view: View, known: View, wanted: Sequence[AnyMetric]) -> list[Estimate]:
-    """Intervals are those of so many labelled rows, widened for the labelled rows' own noise and clusters."""
+    """Intervals are those of so many labelled rows, widened for the labelled rows' own noise and clusters,
+    and further where the new rows' clusters are larger."""
     z, fitted = known.table.z, fits(view, wanted, "variance")
     noise: dict[AnyMetric, Noise] = {}
     if z is not None:
         uncertain = {metric: fit for metric, fit in fitted.items() if metric.has_interval}
         labelled = noises(known, fits(known, list(uncertain), "influence"), z) if known.table.cluster else {}
+        larger = np.ones(view.group_count)
+        if (cluster := known.table.cluster) and cluster in view.table.rows.kinds:
+            larger = np.fmax(_cluster_size(view, cluster) / _cluster_size(known, cluster), 1)
         for metric, own in noises(view, uncertain, z).items():
             clustering = labelled.get(metric, Noise(z))
-            wider = np.ravel(
-                (1 + view.tally.sizes / known.tally.sizes)[:, None]
-                * np.broadcast_to(clustering.inflation, len(view.table.reported) if metric.per_class else 1)
-            )
+            slots = len(view.table.reported) if metric.per_class else 1
+            wider = np.outer(
+                larger + view.tally.sizes / known.tally.sizes, np.broadcast_to(clustering.inflation, slots)
+            ).ravel()
             noise[metric] = Noise(float(np.max(clustering.z)), wider, own.variance * wider)
     found = [bounded(view, metric, fitted.get(metric), noise.get(metric)) for metric in wanted]
     return [estimate.noting(~np.isnan(estimate.value), ASSUMPTION) for estimate in found]

@@ -3,17 +3,35 @@
 import numpy as np
 import polars as pl
 
-from polareval.analysis.grouping import grouping
+from polareval.analysis.grouping import grouping, key_of
 from polareval.analysis.results import long_form
 from polareval.engine.metrics import registry
 from polareval.engine.metrics.registry import Names
 from polareval.engine.stats.significance import student_quantile
 from polareval.errors import PolarevalError
+from polareval.inputs.survey import totals
 from polareval.inputs.table import Model, Table
 
 
 def fold_values(table: Table, model: Model) -> pl.Series:
     return grouping(table.only(model.name), table.fold).views[0].groups.to_series().drop_nulls()
+
+
+def repeats(table: Table, model: Model) -> pl.DataFrame | None:
+    """Where rows are tested in several folds, as in repeated cross-validation: each `row` and `fold`."""
+    if table.fold is None or table.id is None or not (table.cluster or table.repeated):
+        return None
+    keys = {"row": table.rows.column(table.id), "fold": key_of(table, table.fold)}
+    found = totals(table.rows, model.keep, keys, {"n": pl.len()}, counting=True).drop_nulls()
+    # Visits of one patient also share an id, but may share a fold too.
+    return found if found["n"].max() == 1 and found["row"].n_unique() < found.height else None
+
+
+def _test_to_train(table: Table) -> float | None:
+    if table.test_to_train is not None or (found := repeats(table, table.models[0])) is None:
+        return table.test_to_train
+    tested = found.height / found["fold"].n_unique()
+    return tested / max(found["row"].n_unique() - tested, 1)
 
 
 def cv_summary(table: Table, names: Names = None) -> pl.DataFrame:
@@ -40,7 +58,7 @@ def cv_summary(table: Table, names: Names = None) -> pl.DataFrame:
         np.full(len(folds), np.nan) if table.confidence is None else student_quantile(table.confidence, folds - 1)
     )
     # Training sets overlap, so folds agree more than independent trials would (Nadeau and Bengio 2003).
-    ratio = pl.col("ratio") if table.test_to_train is None else table.test_to_train
+    ratio = _test_to_train(table) or pl.col("ratio")
     half = pl.col("std") * (1 / pl.col("folds") + ratio).sqrt() * pl.Series(quantile, nan_to_null=True)
     low, high = (
         pl.col("metric").replace_strict({m.name: float(m.limits[end]) for m in wanted}, return_dtype=pl.Float64)

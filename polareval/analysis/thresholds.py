@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from polareval.analysis.constraints import Require, Requirement, parse
-from polareval.analysis.folds import fold_values
+from polareval.analysis.folds import fold_values, repeats
 from polareval.analysis.grouping import By, class_names, grouping, key_of, series, stacked
 from polareval.analysis.results import scored
 from polareval.engine.metrics import registry
@@ -230,11 +230,15 @@ def _held_out(view: View, metric: CountMetric, rules: Rules) -> TwoByTwo:
     """Counts over all folds, each cut at the threshold that the other folds choose."""
     table, keys = view.table, list(view.keys)
     assert table.fold is not None
-    folds = fold_values(table, view.model)
+    folds, again = fold_values(table, view.model), repeats(table, view.model)
     totals = np.zeros((len(CELLS), view.tally.groups)) if len(folds) > 1 else np.full((4, view.tally.groups), np.nan)
     for first in range(min(len(folds), _MOST_FOLDS)):
-        held = key_of(table, table.fold).is_in(folds.gather_every(_MOST_FOLDS, first).implode())
-        split = View(table, view.model, [*view.by, held.fill_null(False)], None)
+        tested = folds.gather_every(_MOST_FOLDS, first).implode()
+        held, model = key_of(table, table.fold).is_in(tested).fill_null(False), view.model
+        if again is not None and table.id is not None:  # other repeats of the held rows must not choose
+            twins = again.filter(pl.col("fold").is_in(tested))["row"].unique().implode()
+            model = model.where(held | ~table.rows.column(table.id).is_in(twins).fill_null(False))
+        split = View(table, model, [*view.by, held], None)
         sweep = sweep_of(split, 1)
         places = view.numbered(split.groups.with_row_index("place")).sort("place")
         group, unseen = places["g"].to_numpy(), places[f"key{len(keys)}"].to_numpy()

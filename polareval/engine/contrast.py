@@ -27,6 +27,7 @@ class Test:
     method: str
 
 
+@quiet
 def paired_tests(
     first: View, second: View, fits: Mapping[AnyMetric, tuple[Fit, Fit]], z: float
 ) -> dict[AnyMetric, Test]:
@@ -37,31 +38,45 @@ def paired_tests(
         differences = {suited: fits[m][0].estimate.value - fits[m][1].estimate.value for m, suited in members.items()}
         p_values = family.exact_tests(differences, first, second)
         exact |= {metric: p_values[suited] for metric, suited in members.items() if suited in p_values}
-    found = zip(fits.items(), variances(first, gaps), strict=True)
-    return {metric: _test(metric, first, *pair, variance, exact.get(metric), z) for (metric, pair), variance in found}
+    bases = {metric: one.bases()[0] for metric, (one, _) in fits.items() if one.bases and first.table.cluster}
+    found = variances(first, [*gaps, *bases.values()])
+    carriers = {metric: basis.carriers for metric, basis in zip(bases, found[len(gaps) :], strict=True)}
+    return {
+        metric: _test(metric.on(first.table), first, *pair, variance, exact.get(metric), carriers.get(metric), z)
+        for (metric, pair), variance in zip(fits.items(), found, strict=False)
+    }
 
 
-@quiet
 def _test(
-    metric: AnyMetric, first: View, one: Fit, other: Fit, variance: Variance, exact: Array | None, z: float
+    metric: AnyMetric,
+    first: View,
+    one: Fit,
+    other: Fit,
+    variance: Variance,
+    exact: Array | None,
+    carriers: Array | None,
+    z: float,
 ) -> Test:
-    metric, clustered = metric.on(first.table), first.table.cluster is not None
+    """`carriers` are the clusters that hold the rows which the metric rests on."""
+    clustered = first.table.cluster is not None
     gap, shown = one.estimate.value - other.estimate.value, variance.value
     flat = shown <= 1e-17 * np.maximum(1, gap * gap)
     same = flat & (np.abs(gap) <= 1e-12)  # the models agree on every row that counts
     error = np.where(flat, np.nan, np.sqrt(shown + one.unseen + other.unseen))
     freedom, size = variance.freedom, one.estimate.size
+    if size is not None and carriers is not None:
+        size = np.fmin(size, carriers)
     if size is not None and metric.needs_scores:  # a few rows of a class show too little of how scores vary
         few = (size < FEW_CASES) & (size < first.tally.sizes - 1e-9)
         error, freedom = np.where(few, np.nan, error), np.minimum(freedom, 2 * size)
-        same &= size > 1 + 1e-9
+        same &= ~few | (size > 1 + 1e-9)
     if size is not None and metric.paired_test == "DeLong" and not clustered:
         freedom = np.where(size >= _DELONG_ROWS, np.inf, np.minimum(freedom, size - 1))
     reach, span = np.where(same, 0, as_student(z, freedom) * error), metric.limits[1] - metric.limits[0]
     p_value = np.where(same, 1, student(gap / error, freedom))
 
     # No paired test can beat the chance that every unit falls the same way.
-    floor = np.minimum(1, 2 ** (1 - variance.units)) if exact is None else exact
+    floor = np.minimum(1, 2 ** (1 - np.fmin(variance.units, variance.carriers))) if exact is None else exact
     method = "paired DeLong" if metric.paired_test == "DeLong" else "paired delta method"
     if exact is not None and metric.paired_test == "exact McNemar":
         p_value, method = exact, "paired, exact McNemar"

@@ -76,9 +76,8 @@ def bounded(view: View, metric: AnyMetric, fit: Fit | None, noise: Noise | None)
     if view.table.approximate and not suited.exact_on_grid and estimate.error is None:
         estimate = estimate.noting(~np.isnan(estimate.value), APPROXIMATE)
     if noise is not None:
-        lower, upper = fit.bounds(noise)
+        estimate = estimate.within(noise.if_known(fit.bounds(noise)), suited.limits)
         lone = np.isnan(noise.inflation) & ~np.isnan(estimate.value)
-        estimate = estimate.within((np.where(lone, np.nan, lower), np.where(lone, np.nan, upper)), suited.limits)
         estimate = estimate.noting(lone, "an interval needs two clusters")
         estimate = estimate.noting(np.isnan(estimate.lower) & ~np.isnan(estimate.value) & ~lone, suited.too_few)
     return estimate.undefined(suited.undefined)

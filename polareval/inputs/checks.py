@@ -111,7 +111,9 @@ class _Check:
         models: list[Model] = []
         for place, (name, output) in enumerate(roles.outputs.items()):
             template = self._template(name, output, predicted.get(name, ()), coded.classes)
-            models += self._models(replace(template, unanswered=name in coded.unanswered), place, survey)
+            foreign = (coded.foreign_tags or {}).get(name, 0)
+            template = replace(template, unanswered=name in coded.unanswered, foreign_tags=foreign)
+            models += self._models(template, place, survey)
             if template.prediction is not None and coded.classes.binary and not output.probabilities:
                 self._refuse_contradiction(template, output)
         if not models:

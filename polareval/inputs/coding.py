@@ -24,6 +24,7 @@ class Coding:
     actual: list[pl.Expr]
     predicted: dict[str, list[pl.Expr]]  # by the name of the output
     unanswered: frozenset[str] = frozenset()
+    foreign_tags: Mapping[str, int] | None = None
 
 
 def one_class_a_row(roles: Roles, label: Field, guesses: Mapping[str, Field], found: Found) -> Coding:
@@ -109,7 +110,10 @@ def tags_in_lists(roles: Roles, label: Field, guesses: Mapping[str, Field], foun
         nothing = field.values.is_null()
         return [pl.any_horizontal(nothing, *map(field.values.list.contains, values)) for values in spellings]
 
-    return Coding(classes, flags(label), {name: flags(field) for name, field in guesses.items()})
+    foreign = {}
+    for name, field in guesses.items() if roles.classes is None and not listed else ():
+        foreign[name] = len(tags) - len({classes.code(value) for value in (*labels, *values[field])} - {None})
+    return Coding(classes, flags(label), {name: flags(field) for name, field in guesses.items()}, foreign_tags=foreign)
 
 
 def _in_order_of_tags(classes: Classes, columns: Mapping[Any, Any], role: str) -> list[int]:

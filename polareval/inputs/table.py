@@ -30,6 +30,7 @@ class Model:
     top: pl.Expr | None = None  # the probability of the prediction, where no other class has one
     tags: tuple[pl.Expr, ...] = ()  # in a multilabel problem, whether each tag is predicted
     multilabel: bool = False
+    foreign_tags: int = 0  # how many tags only other models have brought in
     unanswered: bool = False  # whether some predictions are no class
     threshold: float | None = None
     chosen: bool = False  # whether its decisions are the user's own: predicted classes, or a threshold

@@ -123,3 +123,9 @@ def test_two_rows_prove_nothing_about_scores_and_no_rows_give_no_test():
     assert only(pe.evaluate(frame, label="y", score=["a", "b"]).compare("brier"))["p_value"] == 0.5
     found = only(pe.evaluate(frame, label="y", score=["c", "d"], missing="drop").compare("tp"))
     assert (found["p_value"], found["method"]) == (None, "undefined: the models share no rows")
+
+
+@pytest.mark.filterwarnings("error")
+def test_two_infinite_values_have_no_difference_and_say_so():
+    ev = pe.evaluate({"y": [0, 0, 1, 1]}, "y", prediction={"a": "y", "b": "y"})
+    assert only(ev.compare("diagnostic_odds_ratio"))["method"] == "undefined: a value is infinite"

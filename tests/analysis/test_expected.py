@@ -45,3 +45,15 @@ def test_few_labelled_rows_widen_the_interval():
     frame = tables.binary(4, 5000)
     few, many = (tables.only(pe.evaluate(frame[:n], "y", score="s").expected(frame, "accuracy")) for n in (100, 5000))
     assert few["upper"] - few["lower"] > 4 * (many["upper"] - many["lower"])
+
+
+def test_copies_of_the_new_rows_clusters_add_no_certainty():
+    frame = tables.binary(4, 2000).with_row_index("patient")
+    ev = pe.evaluate(frame, "y", score="s", cluster="patient")
+    once, copied = (tables.only(ev.expected(pl.concat([frame[:40]] * times), "accuracy")) for times in (1, 25))
+    assert (copied["lower"], copied["upper"]) == approx((once["lower"], once["upper"]))
+
+
+def test_scores_on_another_scale_are_refused():
+    with pytest.raises(pe.PolarevalError, match=r"in the new rows scores lie outside 0\.\.1"):
+        pe.evaluate(tables.binary(4), "y", score="s").expected({"s": [20, 90]})

@@ -127,3 +127,20 @@ def test_operating_points_serve_requirements_and_expressions():
 def test_a_bad_operating_point_is_refused(name, message):
     with pytest.raises(pe.PolarevalError, match=message):
         pe.evaluate(FRAME, "y", score="s").metrics(name)
+
+
+def test_equal_models_do_not_differ_at_a_cut_that_one_row_places():
+    random, y = np.random.default_rng(0), np.arange(60_000) % 300 < 15
+    scores = {name: 1.5 * y + random.normal(size=len(y)) for name in "st"}
+    ev = pe.evaluate(pl.DataFrame({"y": y, "table": np.arange(len(y)) // 300, **scores}), "y", score=["s", "t"])
+    assert (ev.compare(["fpr@recall=0.95", "recall@fpr=0.001"], by="table")["p_value"] < 0.05).mean() < 0.05
+
+
+def test_average_precision_allows_for_negatives_that_downsampling_missed():
+    random, y = np.random.default_rng(0), np.arange(200_000) % 2
+    frame = pl.DataFrame(
+        {"y": y, "s": 1.5 * y + random.normal(size=len(y)), "w": 50 - 49 * y, "table": np.arange(len(y)) // 400}
+    )
+    ev = pe.evaluate(frame, "y", score="s", weight="w")
+    found, truth = ev.metrics("average_precision", by="table"), ev.value("average_precision")
+    assert ((found["lower"] < truth) & (truth < found["upper"])).mean() > 0.9

@@ -129,3 +129,41 @@ def test_a_segment_is_not_weak_for_holding_a_few_hard_patients(name):
     )
     found = pe.evaluate(broken, "y", score="s", segments="table", cluster="patient").weak_segments(name)
     assert found["segment"].to_list() == ["table = 2"]
+
+
+@pytest.mark.parametrize("ill", [1, 2])
+def test_a_few_positive_patients_are_few_however_many_rows_they_have(ill):
+    random, patient = np.random.default_rng(0), np.arange(200 * 320) // 8
+    y = patient % 40 < ill
+    scores = {
+        name: 1.5 * y + 0.8 * random.normal(size=8000)[patient] + 0.6 * random.normal(size=len(y)) for name in "st"
+    }
+    ev = pe.evaluate(
+        pl.DataFrame({"y": y, "patient": patient, "table": patient // 40, **scores}),
+        "y",
+        score=["s", "t"],
+        cluster="patient",
+    )
+    found, truth = ev.metrics("roc_auc", by="table"), float(stats.norm.cdf(1.5 / 2**0.5))
+    assert ((found["lower"] < truth) & (truth < found["upper"])).mean() > 0.9
+    assert (ev.compare(["roc_auc", "ks"], by="table")["p_value"] < 0.05).mean() < 0.07
+
+
+def test_one_cluster_gives_curves_no_band():
+    ev = pe.evaluate(ONCE.with_columns(patient=1), "y", score="s", cluster="patient")
+    bands = [ev.decision_curve([0.2]), ev.gains(2)[:1], ev.calibration(2), ev.calibration_curve()]
+    assert [band["lower"].count() for band in bands] == [0] * 4
+
+
+def test_repeated_cross_validation_in_a_table_is_not_more_folds_or_more_rows():
+    random, noise = np.random.default_rng(0), ONCE[:60].with_columns(s=pl.col("w") / 3)
+    frame = pl.concat(noise.with_columns(fold=random.permutation(60) % 3 + 3 * repeat) for repeat in range(6))
+    ev = pe.evaluate(frame, "y", score="s", id="patient", fold="fold")
+    found = only(ev.cv_summary("accuracy"))
+    assert found["upper"] - found["mean"] == approx(stats.t.ppf(0.975, 17) * found["std"] * np.sqrt(1 / 18 + 1 / 2))
+    cells = np.zeros(4)
+    for fold in range(18):
+        held = frame.filter(fold=fold)
+        cut = pe.evaluate(noise.join(held, "patient", "anti"), "y", score="s").best_threshold()["threshold"].item()
+        cells += pe.evaluate(held, "y", score="s", threshold=cut).table(["tp", "fp", "fn", "tn"]).row(0)[2:]
+    assert ev.best_threshold()["held_out"].item() == approx(cells[0] / cells[::2].sum() - cells[1] / cells[1::2].sum())

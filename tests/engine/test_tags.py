@@ -101,3 +101,17 @@ def test_what_needs_one_class_a_row_says_so():
 def test_bad_input_names_its_cause(label, roles, message):
     with pytest.raises(pe.PolarevalError, match=message):
         pe.evaluate(FRAME, label, **roles)
+
+
+def test_no_false_positive_yet_still_leaves_pooled_precision_in_doubt():
+    tags = pe.evaluate({"t": [["a"], ["a", "b"], [], ["b"]] * 5, "p": [["a"], ["a"], [], []] * 5}, "t", prediction="p")
+    answers = pe.evaluate(
+        {"t": ["y", "n"] * 10, "p": ["y", "n", "?", "?"] * 5}, "t", prediction="p", classes=["n", "y"]
+    )
+    for ev in (tags, answers):  # Wilson's bound for 10 of 10 is 0.72
+        assert tables.only(ev.metrics("precision_micro"))["lower"] == approx(0.7, abs=0.12)
+
+
+def test_tags_that_a_rival_invents_change_no_loss():
+    frame = pl.DataFrame({"t": [["a"], ["b"]], "p": [["a"], ["a"]], "q": [["c"], ["d"]]})
+    assert pe.evaluate(frame, "t", prediction=["p", "q"]).table("hamming_loss")["hamming_loss"].to_list() == [0.5, 0.5]

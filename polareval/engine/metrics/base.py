@@ -6,6 +6,7 @@ from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 
+from polareval.engine.reduce.tally import ROWS
 from polareval.engine.reduce.view import View
 from polareval.engine.stats.influence import Influence
 from polareval.engine.stats.intervals import Array, Bounds, Estimate, Limits, Noise, quiet
@@ -135,6 +136,16 @@ class AnyMetric:
                 "formula, say which way is better with higher_is_better=True or False."
             )
         return values if self.higher_is_better else -values
+
+
+def rarer_classes(view: View) -> list[Influence]:
+    """For each reported class, a basis of its own rows or of the rest, whichever are fewer."""
+
+    def marking(code: int) -> Influence:
+        rarer = 2 * view.tally.labelled(ROWS, [code])[:, 0] <= view.tally.rows
+        return Influence(lambda group, hit: (hit == rarer[group]).astype(float), [view.table.is_class(code)])
+
+    return list(map(marking, view.table.reported))
 
 
 def interleaved(by_class: Sequence[Array]) -> Array:

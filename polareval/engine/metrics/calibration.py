@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import polars as pl
 
-from polareval.engine.metrics.base import ANY, NOT_FOR_TAGS, AnyMetric, Fit, Wanted, interleaved
+from polareval.engine.metrics.base import ANY, NOT_FOR_TAGS, AnyMetric, Fit, Wanted, interleaved, rarer_classes
 from polareval.engine.metrics.row import Row
 from polareval.engine.reduce.sides import Side, in_parallel
 from polareval.engine.reduce.sweep import Sweep, sweep_of
@@ -121,7 +121,9 @@ class Recalibration(AnyMetric):
 
         @quiet
         def bounds(noise: Noise) -> Bounds:
-            z = np.maximum(noise.z, as_student(noise.z, 2 * size))  # the fit rests on the rarer outcome
+            z = np.maximum(
+                noise.z, as_student(noise.z, np.fmax(2 * size / noise.inflation, 1))
+            )  # the fit rests on the rarer outcome
             return intervals.only_where(size > 1 + 1e-9, intervals.normal(value, replace(noise, z=z)))
 
         def influences() -> list[Influence]:
@@ -129,7 +131,7 @@ class Recalibration(AnyMetric):
             pulls = [_pull(one.coefficients, one.direction) for one in found]
             return [Influence(pull, [row.hit, row.risk]) for pull, row in zip(pulls, rows, strict=True)]
 
-        return Fit(estimate, influences, bounds, variance)
+        return Fit(estimate, influences, bounds, variance, bases=partial(rarer_classes, view))
 
 
 @quiet

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from polareval.engine.metrics import pooled
-from polareval.engine.metrics.base import ANY, EMPTY, NOT_FOR_TAGS, AnyMetric, Average, Fit, Wanted
+from polareval.engine.metrics.base import ANY, EMPTY, NOT_FOR_TAGS, AnyMetric, Average, Fit, Wanted, rarer_classes
 from polareval.engine.metrics.formulas import TWO, Counts, Formula, Probe, only
 from polareval.engine.metrics.pooled import Pooling
 from polareval.engine.reduce.counting import cells_of
@@ -123,7 +123,7 @@ class CountMetric(AnyMetric):
 
     def estimate(self, tables: TwoByTwo, noise: Noise | None) -> Estimate:
         value = self.values(tables)
-        bounds = self.bounds(tables, value, noise) if noise and self.has_interval else None
+        bounds = noise.if_known(self.bounds(tables, value, noise)) if noise and self.has_interval else None
         return Estimate.of(value, bounds, self.limits)
 
     @classmethod
@@ -277,12 +277,18 @@ def _fit_tables(
 
     def fit(metric: CountMetric) -> Fit:
         out_of = metric.shares[0][1] if len(metric.shares) == 1 else range(4)
+
+        def basis() -> list[Influence]:
+            if len(metric.shares) == 1:
+                return by_cell(np.outer(np.isin(range(4), out_of), np.ones(len(tables.total))))
+            return rarer_classes(view)[: len(codes)]
+
         return Fit(
             Estimate.of(values[metric], size=tables.size_of(out_of)),
             lambda: by_cell(slopes()[metric]),
             partial(bounds, metric),
             variance=np.nan,
-            bases=lambda: by_cell(np.outer(np.isin(range(4), out_of), np.ones(len(tables.total)))),
+            bases=basis if view.table.cluster and (len(out_of) < 4 or not metric.moves_with_prevalence) else None,
         )
 
     return {metric: fit(metric) for metric in metrics}

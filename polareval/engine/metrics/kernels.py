@@ -18,6 +18,9 @@ class Kernel:
     value: Callable[[Array, Array, Array], Array]
     # From a stretch, the value, all the summaries, and the stretch's place among them.
     influence: Callable[[Steps, Array, Array, int], StepInfluence]
+    # From the value, and how much more a negative weighs than a positive, as a share of all positives: the
+    # variance that comes of negatives too rare to have been sampled.
+    unseen: Callable[[Array, Array], Array] = lambda value, _: 0 * value
 
 
 def _beaten_by(steps: Steps) -> Array:
@@ -64,6 +67,11 @@ def _precision_influence(steps: Steps, value: Array, summaries: Array, place: in
     tied = -_running(steps, loss, summaries[:place, 2])
     positive = _running(steps, share, summaries[:place, 1]) + tied + precision - steps.per_step(value)
     return StepInfluence(steps.scores, positive * scale, tied * scale, (tied + loss) * scale)
+
+
+def _precision_unseen(value: Array, heavier: Array) -> Array:
+    """After downsampling, one more negative at the top would lower the precision of every positive."""
+    return np.where(heavier > 1e-9, (value * heavier * np.log1p(1 / heavier)) ** 2, 0)
 
 
 def _gap_summary(steps: Steps) -> list[Array]:
@@ -137,5 +145,5 @@ def partial_auc(limit: float) -> Kernel:
 
 
 AUC = Kernel(lambda steps: [steps.sum(steps.here * _beaten_by(steps))], _auc, _auc_influence)
-AVERAGE_PRECISION = Kernel(_precision_summary, _per_positive, _precision_influence)
+AVERAGE_PRECISION = Kernel(_precision_summary, _per_positive, _precision_influence, _precision_unseen)
 KS = Kernel(_gap_summary, lambda summaries, *_: summaries[:, 0].max(axis=0), _gap_influence)

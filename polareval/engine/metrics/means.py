@@ -17,6 +17,7 @@ from polareval.engine.metrics.base import (
     Fit,
     Wanted,
     interleaved,
+    rarer_classes,
 )
 from polareval.engine.metrics.formulas import Formula
 from polareval.engine.metrics.row import Row
@@ -145,10 +146,12 @@ class MeanMetric(AnyMetric):
         def influences() -> list[Influence]:
             return [self._influence(list(own.values()), mean, weight) for own, mean in zip(terms, means, strict=True)]
 
-        variance = None
+        variance, bases = None, None
+        if self.combine and (self.per_class or view.table.binary):  # a ratio rests on the rarer class
+            bases = partial(rarer_classes, view)
         if first + first in sums:
             variance = interleaved([variance_of(list(own), mean) for own, mean in zip(terms, means, strict=True)])
-        return Fit(Estimate.of(value, size=sizes), influences, bounds, variance)
+        return Fit(Estimate.of(value, size=sizes), influences, bounds, variance, bases=bases)
 
     def _slopes(self, means: Array, weight: Array) -> list[Array]:
         """An imaginary step gives the slopes of plain arithmetic with no rounding (Squire and Trapp 1998)."""

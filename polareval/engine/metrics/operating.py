@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from polareval.engine.metrics.base import AnyMetric, Fit, Wanted, interleaved
+from polareval.engine.metrics.base import AnyMetric, Fit, Wanted, interleaved, rarer_classes
 from polareval.engine.metrics.counts import CountMetric
 from polareval.engine.reduce import grid
 from polareval.engine.reduce.curve import cuts_at
@@ -213,7 +213,7 @@ class AtLimit(_AtPoint):
                 cut_influence(view, code, point.cut.threshold, point.cut.tied, point.slopes()) for code, point in sides
             ]
 
-        return Fit(estimate, influences, bounds, variance=np.nan)
+        return Fit(estimate, influences, bounds, variance=np.nan, bases=partial(rarer_classes, view))
 
 
 class Point:
@@ -238,7 +238,8 @@ class Point:
             self.tables = replace(self.tables, squares=list(weights * self.tables.cells))
         self.limited = self.tables.share(self.rule.hits, self.rule.out_of)
         self.value = np.where(np.isnan(self.limited[0]), np.nan, metric.values(self.tables))
-        self.size = np.minimum(*steps.sweep.sizes)
+        # It rests on the rarer class, and on the rows on the nearer side of the limit, which place the cut.
+        self.size = np.minimum(np.minimum(*steps.sweep.sizes), self.limited[1] * np.minimum(limit, 1 - limit))
 
     def _range(self, noise: Noise) -> Bounds:
         """Where these rows' own share could lie at the threshold that meets the limit in the long run.
@@ -266,10 +267,11 @@ class Point:
                 changes[i, 2 * i : 2 * i + 2] = np.array(noise.around(share, size)) - share
         moved = TwoByTwo.of_shares(self.total, list(shares[:, None] + changes), np.nan)
         cut = self._cut(self.limit - (moved.share(self.rule.hits, self.rule.out_of)[0] - self.limited[0]))
-        found = (np.array([share for share, _ in cut.tables.three_shares]) + changes).clip(0, 1)
-        values = self.metric.values(TwoByTwo.of_shares(self.total, list(found), cut.threshold))
+        shares = (np.array([share for share, _ in cut.tables.three_shares]) + changes).clip(0, 1)
+        values = self.metric.values(TwoByTwo.of_shares(self.total, list(shares), cut.threshold))
         hidden = self.metric.values(self.tables.moves(noise))[8:]
-        return self.metric.recovered(self.value, np.concatenate([values, [self.value] * 2, hidden]))
+        found = self.metric.recovered(self.value, np.concatenate([values, [self.value] * 2, hidden]))
+        return noise.if_known(found)
 
     @quiet
     def slopes(self) -> Array:

@@ -26,6 +26,7 @@ class Swept:
     hits: Array  # the effective numbers of positives
     misses: Array  # and of negatives
     error: Array
+    unseen: Array
     pulls: StepInfluence | None
     step_of: Callable[[Array, Array], Array] | None  # from rows' groups and scores
 
@@ -36,10 +37,12 @@ class Swept:
         return self.pulls.lookup(self.step_of, positive, negative, np.broadcast_to(drift, share.shape))
 
 
+@quiet
 def swept(kernels: Sequence[Kernel], sweep: Sweep, with_variance: bool, with_influence: bool) -> dict[Kernel, Swept]:
     parts = in_parallel(lambda part: _run(kernels, part, with_variance, with_influence), sweep.parts(), sweep.size)
     (hits, misses), found, pulls, step_of = sweep.sizes, {}, None, None
     error = np.zeros(len(hits)) if sweep.error is None else sweep.error
+    heavier = sweep.negatives.total() / misses / sweep.positives.total() - 1 / hits
     for i, kernel in enumerate(kernels):
         value, variance = (np.concatenate([part[figure][i] for part in parts]) for figure in (0, 1))
         if with_influence:
@@ -49,7 +52,7 @@ def swept(kernels: Sequence[Kernel], sweep: Sweep, with_variance: bool, with_inf
             if sweep.error is not None:
                 pulls = pulls._replace(scores=grid.cells(pulls.scores))
             step_of = step_of or finder(pulls.scores, pulls.starts)  # the steps are the same for every kernel
-        found[kernel] = Swept(value, variance, hits, misses, error, pulls, step_of)
+        found[kernel] = Swept(value, variance, hits, misses, error, kernel.unseen(value, heavier), pulls, step_of)
     return found
 
 

@@ -8,16 +8,16 @@ from functools import cached_property, reduce
 import numpy as np
 import polars as pl
 
-from polareval.engine.metrics.base import AnyMetric, Fit, Wanted
+from polareval.engine.metrics.base import FEW_CASES, AnyMetric, Fit, Wanted
 from polareval.engine.metrics.formulas import TWO, Counts, Formula
 from polareval.engine.reduce.counting import as_byte
-from polareval.engine.reduce.tally import SQUARE, WEIGHT, Tally
+from polareval.engine.reduce.tally import ROWS, SQUARE, WEIGHT, Tally
 from polareval.engine.reduce.view import View
 from polareval.engine.stats import intervals
 from polareval.engine.stats.influence import Influence
 from polareval.engine.stats.intervals import Array, Bounds, Estimate, Noise, quiet
 from polareval.engine.stats.significance import binomial_sum_tail
-from polareval.engine.stats.two_by_two import CELLS, STEP, evaluated, nudged, slopes_from
+from polareval.engine.stats.two_by_two import CELLS, STEP, TwoByTwo, evaluated, nudged, slopes_from
 
 _MANY = replace(TWO, commonest=pl.col("commonest"), many=pl.col("many"), is_class=pl.col("is_class"))
 _TAGS_AT_ONCE = 4
@@ -95,8 +95,13 @@ def fit(pooling: Pooling, view: View, tally: Tally, wanted: Wanted, is_share: bo
     if (cells := tally.confusion) is not None and wanted == "variance":
         pulls = slopes.at(cells.group, cells.actual, cells.predicted)
         variance = np.bincount(cells.group, cells.amounts[SQUARE] * pulls**2, tally.groups)
-    unseen = tally.by_group(np.where(_recalls(tally)[1] < 1.5, slopes.of_recalls**2 / 4, 0))
-    return Fit(estimate, influences, lambda noise: _class_by_class(value, slopes, noise), variance, unseen)
+    return Fit(
+        estimate,
+        influences,
+        lambda noise: _class_by_class(value, slopes, noise),
+        variance,
+        slopes.unseen if wanted == "influence" else 0.0,
+    )
 
 
 def noting_zeros(found: Fit, pooling: Pooling | None, tally: Tally) -> Fit:
@@ -149,6 +154,28 @@ class _Slopes:
 
         return Influence(at, columns)
 
+    @property
+    @quiet
+    def unseen(self) -> Array:
+        """Half a row for each empty cell of a class with few labels or predictions, where none shows the pull."""
+        tally, own = self.tally, self._parts[1][:3]
+        tp, fp, fn = tally.cells[ROWS, :3]
+        labels, answers = (tp + fn > 0) & (tp + fn < FEW_CASES), tp + fp < FEW_CASES
+        empty = np.array([(tp == 0) & (labels | answers), (fp == 0) & answers, (fn == 0) & labels])
+        return np.asarray(tally.by_group((own**2 * empty).sum(axis=0)) * (tally.weight / tally.sizes) ** 2 / 2)
+
+    @property
+    def shares(self) -> list[tuple[Array, Array, Array]]:
+        """By pair: how the value moves with its recall, the recall, and its rows. Likewise each false positive rate,
+        unless every false positive is another class's miss and the other way round."""
+        tally = self.tally
+        found = [(self.of_recalls, *_recalls(tally))]
+        if tally.confusion is None or (tally.code == tally.classes).any():
+            tables = TwoByTwo(list(tally.cells[WEIGHT]), list(tally.cells[SQUARE]))
+            slope = self._parts[1][1] * (tables.cells[1] + tables.cells[3]) * (tally.code < tally.classes)
+            found.append((slope, *tables.share([1], [1, 3])))
+        return found
+
     @cached_property
     @quiet
     def of_recalls(self) -> Array:
@@ -169,15 +196,16 @@ def _class_by_class(value: Array, slopes: _Slopes, noise: Noise) -> Bounds:
 
     A class of a few rows, all right or all wrong, would otherwise seem to add no doubt.
     """
-    tally, slope = slopes.tally, slopes.of_recalls
+    tally, own, falls, rises = slopes.tally, *np.zeros((3, slopes.tally.groups))
     z, inflation = (np.broadcast_to(part, tally.groups) for part in (noise.z, noise.inflation))
-    recall, size = _recalls(tally)
-    own = tally.by_group(np.nan_to_num(slope**2 * recall * (1 - recall) / size)) * inflation
+    by_pair = replace(noise, z=z[tally.group], inflation=inflation[tally.group])
+    for slope, share, size in slopes.shares:
+        own += tally.by_group(np.nan_to_num(slope**2 * share * (1 - share) / size)) * inflation
+        moves = [np.nan_to_num(slope * (bound - share)) for bound in by_pair.around(share, size)]
+        falls += tally.by_group(np.minimum(*moves) ** 2)
+        rises += tally.by_group(np.maximum(*moves) ** 2)
     others = z * z * (noise.variance - own).clip(0)
-    bounds = replace(noise, z=z[tally.group], inflation=inflation[tally.group]).around(recall, size)
-    moves = [np.nan_to_num(slope * (bound - recall)) for bound in bounds]
-    fall, rise = (np.sqrt(tally.by_group(end(*moves) ** 2) + others) for end in (np.minimum, np.maximum))
-    return value - fall, value + rise
+    return value - np.sqrt(falls + others), value + np.sqrt(rises + others)
 
 
 @quiet

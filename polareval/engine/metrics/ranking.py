@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -21,6 +22,7 @@ from polareval.engine.metrics.base import (
     Fit,
     Wanted,
     interleaved,
+    rarer_classes,
 )
 from polareval.engine.metrics.kernels import Kernel
 from polareval.engine.metrics.passes import Swept, swept
@@ -150,25 +152,22 @@ class RankingMetric(AnyMetric):
 
     @quiet
     def _for_each_class(self, view: View, found: Sequence[Swept]) -> Fit:
-        value, variance, hits, misses, error = (
+        value, variance, hits, misses, error, unseen = (
             interleaved([getattr(one, part) for one in found])
-            for part in ("value", "variance", "hits", "misses", "error")
+            for part in ("value", "variance", "hits", "misses", "error", "unseen")
         )
         whole, sides = np.ones(view.group_count), list(zip(view.table.reported, found, strict=True))
 
         def influences() -> list[Influence]:
             return [self._influence(view, _columns(view, [code]), [one.lookup(whole)]) for code, one in sides]
 
-        def rarer_class() -> list[Influence]:
-            return [_marking(view.table.is_class(code), one.hits <= one.misses) for code, one in sides]
-
         size = self.rests_on(hits, misses)
-        fit = self._fit(view, value, size, (_rarer(hits, misses) > 1 + 1e-9) & (size > 1), error, influences)
+        fit = self._fit(view, value, size, (_rarer(hits, misses) > 1 + 1e-9) & (size > 1), error, influences, unseen)
         if self.kernel is kernels.AUC:
             chance = np.sqrt((hits + misses + 1) / (12 * hits * misses))
             note = "AUC is clearly under 0.5: positive may be the wrong class"
             fit = replace(fit, estimate=fit.estimate.noting(value < 0.5 - _CLEARLY * chance, note))
-        return replace(fit, variance=variance * self._width**2, bases=rarer_class)
+        return replace(fit, variance=variance * self._width**2, bases=partial(rarer_classes, view))
 
     @quiet
     def _mean(self, view: View, found: Sequence[Swept], factors: Array | None = None) -> Fit:
@@ -190,6 +189,7 @@ class RankingMetric(AnyMetric):
         lone = labelled & (tally.class_sizes < 1 + 1e-9)
         # A class of one row shows no spread, so it is given the most that it can have.
         unseen = (shares**2 * lone).sum(axis=1) * value * (1 - value)
+        unseen += (shares**2 * np.nan_to_num(np.column_stack([one.unseen for one in found]))).sum(axis=1)
         enough = (labelled & ~lone).sum(axis=1) >= (1 if view.table.multilabel else 2)
         error = (shares * np.nan_to_num(np.column_stack([one.error for one in found]))).sum(axis=1)
         fit = self._fit(view, value, _outside_largest(view), enough, error, influences, unseen)
@@ -208,7 +208,7 @@ class RankingMetric(AnyMetric):
             return [self._influence(view, columns, [found.lookup(np.ones(view.group_count))] * len(columns))]
 
         enough = view.tally.class_sizes.max(axis=1) > 1 + 1e-9
-        return self._fit(view, found.value, _outside_largest(view), enough, found.error, influences)
+        return self._fit(view, found.value, _outside_largest(view), enough, found.error, influences, found.unseen)
 
     @quiet
     def _one_against_one(self, view: View, with_influence: bool) -> Fit:
@@ -273,10 +273,6 @@ def _outside_largest(view: View) -> Array:
     """The rows that an average rests on: those of all classes but the largest, or of the commonest tag."""
     largest, sizes = view.tally.class_sizes.max(axis=1, initial=0), view.tally.sizes
     return largest if view.table.multilabel else np.asarray(sizes - largest)
-
-
-def _marking(hit: pl.Expr, side: Array) -> Influence:
-    return Influence(lambda group, given: (given == side[group]).astype(float), [hit])
 
 
 @quiet

@@ -59,13 +59,13 @@ class Row:
 
     def over_tags(self, formula: Formula) -> pl.Expr:
         """A formula of the row's own confusion counts over the tags."""
-        labels = self.table.tags
+        labels, tags = self.table.tags, len(self.table.tags) - self.model.foreign_tags
         answers = list(map(self.model.predicts_tag, range(len(labels))))
         flags = {"tp": list(map(operator.and_, labels, answers)), "positives": labels, "selected": answers}
         # As fields of a struct, each count is added up once, however often the formula names it.
         counts = pl.struct(_count(own).alias(name) for name, own in flags.items())
         tp, positives, selected = (pl.field(name).cast(pl.Float64) for name in flags)
-        value = formula(Counts.of_two(tp, selected - tp, positives - tp, len(labels) - positives - selected + tp))
+        value = formula(Counts.of_two(tp, selected - tp, positives - tp, tags - positives - selected + tp))
         return counts.struct.with_fields(value=value.cast(pl.Float64).fill_nan(0)).struct.field("value")
 
 

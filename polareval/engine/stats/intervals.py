@@ -39,6 +39,10 @@ class Noise:
     variance: Array | float = np.nan
     binomial: "Binomial | None" = None  # in place of Wilson's interval
 
+    def if_known(self, bounds: Bounds) -> Bounds:
+        """No bounds where the inflation is unknown, as within a single cluster."""
+        return only_where(~np.isnan(self.inflation), bounds) if np.ndim(self.inflation) else bounds
+
     def around(self, share: Array, size: Array) -> Bounds:
         """The bounds of a share of so many rows."""
         return (self.binomial or wilson)(share, size / self.inflation, self.z)

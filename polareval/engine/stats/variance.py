@@ -19,6 +19,8 @@ class Variance:
     of_rows: Array  # what it would be if the rows were independent
     freedom: Array  # Satterthwaite's (1946): few where a few units carry all of it
     units: Array  # the effective number of rows, or of clusters
+    carriers: Array  # and of those that hold the pull
+    if_alike: Array | float = 1.0  # the inflation if the rows of a cluster all pulled one way
 
 
 @quiet
@@ -39,20 +41,23 @@ def variances(view: View, influences: Sequence[Influence]) -> list[Variance]:
 def clustered(view: View, influences: Sequence[Influence], bases: Sequence[Influence | None], z: float) -> list[Noise]:
     """What clusters make of each interval: Student's quantile, and an inflation that is never under 1.
 
-    Where no row pulls, as at a recall of 1, nothing shows how alike a cluster's rows are. They are then
-    taken to be all alike, among the rows that the basis marks.
+    A basis marks the rows that an estimate rests on, such as the rarer class. The fewer clusters hold them,
+    the less is known of how alike they are, and the nearer the inflation goes to that of rows all alike.
+    Where no row pulls, as at a recall of 1, it goes all the way.
     """
     found = variances(view, influences)
-    flat = [i for i, variance in enumerate(found) if not (variance.of_rows > 0).all()]
     everyone = Influence(lambda group: np.ones(len(group)), [], discrete=True)
-    alike = dict(zip(flat, variances(view, [bases[i] or everyone for i in flat]), strict=True))
-    noises = []
+    marks = {i: bases[i] or everyone for i, own in enumerate(found) if bases[i] or not (own.of_rows > 0).all()}
+    marked, noises = dict(zip(marks, variances(view, list(marks.values())), strict=True)), []
     for i, variance in enumerate(found):
-        inflation = variance.value / variance.of_rows
-        if i in alike:
-            inflation = np.where(variance.of_rows > 0, inflation, alike[i].value / alike[i].of_rows)
+        basis, quantile = marked.get(i, variance), as_student(z, (variance.units - 1).clip(1))
+        seen = np.fmax(variance.value / variance.of_rows, 1)
+        doubt = (as_student(z, (basis.carriers - 1).clip(0.1)) / quantile) ** 2
+        inflation = np.where(
+            variance.of_rows > 0, np.fmax(seen, np.minimum(seen * doubt, basis.if_alike)), basis.if_alike
+        )
         inflation = np.where(variance.units > 1 + 1e-9, np.fmax(inflation, 1), np.nan)
-        noises.append(Noise(as_student(z, (variance.units - 1).clip(1)), inflation, variance.of_rows * inflation))
+        noises.append(Noise(quantile, inflation, variance.of_rows * inflation))
     return noises
 
 
@@ -66,7 +71,7 @@ class _Rows:
     def variance(self, sums: Sums, corrected: bool) -> Variance:
         second, fourth = (np.bincount(self.group, part, self.groups) for part in (sums.second, sums.fourth))
         value = second if corrected else second * unbiased(self.sizes)
-        return Variance(value, value, 2 * second**2 / fourth, self.sizes)
+        return Variance(value, value, 2 * second**2 / fourth, self.sizes, self.sizes)
 
 
 class _Clusters:
@@ -96,7 +101,9 @@ class _Clusters:
         )
         freedom = np.where(scatter > 0, np.minimum(2 * value**2 / scatter, self.units - 1), self.units - 1).clip(1)
         of_rows = self._by_group(second) * (1 if corrected else unbiased(self.sizes))
-        return Variance(np.where(self.units > 1 + 1e-9, value, np.nan), of_rows, freedom, self.units)
+        alike = self._by_group(np.where(self.loose, second, absolute**2))
+        carriers, value = self._by_group(absolute) ** 2 / alike, np.where(self.units > 1 + 1e-9, value, np.nan)
+        return Variance(value, of_rows, freedom, self.units, carriers, alike / self._by_group(second))
 
     def _by_group(self, amounts: Array) -> Array:
         return np.bincount(self.group, amounts, self.groups)
