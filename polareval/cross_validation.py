@@ -21,7 +21,7 @@ from polareval.inputs.sources import open_source
 from polareval.inputs.table import Table
 
 _PATIENCE = 2.0
-_SHARE = "share_of_row"
+_ROW, _SHARE = "source_row", "share_of_row"
 Split = tuple[Any, Any]  # the numbers of the training rows, and of the test rows
 
 
@@ -93,7 +93,7 @@ def cross_validate(
     folds = np.repeat(np.arange(1, len(splits) + 1), [len(test) for _, test in splits])
     rows = frame[tested].hstack([pl.Series(fold, folds)])
     if times.max() > 1:
-        rows = rows.hstack([pl.Series(_SHARE, 1 / times[tested])])
+        rows = rows.hstack([pl.Series(_ROW, tested), pl.Series(_SHARE, 1 / times[tested])])
     if isinstance(label, pl.Expr):  # it may look beyond its own row, and rows may now be repeated
         roles["label"] = target[tested]
     options = {"positive": positive, "threshold": threshold, "confidence": confidence, "fold": fold}
@@ -174,7 +174,7 @@ def _joined(parts: Sequence[Answers]) -> Answers:
 
 def _counted_once(table: Table, times: Any) -> Table:
     """Give each of a row's predictions a share of it."""
-    table = table.including({_SHARE: "number"})
+    table = table.including({_ROW: "id", _SHARE: "number"})
     note = f"Rows are predicted up to {times.max()} times, and each counts once in all, so counts are averages."
     return replace(
         table,
@@ -182,4 +182,5 @@ def _counted_once(table: Table, times: Any) -> Table:
         row_count=table.rows.column(_SHARE),
         notes=(*table.notes, note),
         repeated=True,
+        id=_ROW,
     )

@@ -157,6 +157,14 @@ def test_a_nested_search_gets_the_groups(wrap):
     assert rows["probabilities_m_1"].n_unique() > 2
 
 
+def test_a_held_out_threshold_sees_no_repeat_of_its_own_rows():
+    def held_out(cv):
+        return only(validate(LogisticRegression(), cv=cv).best_threshold("f1"))["held_out"]
+
+    folds = list(KFold(5).split(FRAME))
+    assert held_out(folds * 3) == approx(held_out(folds))
+
+
 def test_a_missing_label_is_not_fitted_as_a_class():
     with pytest.raises(pe.PolarevalError, match="is missing in"):
         validate(LogisticRegression(), FRAME.with_columns(pl.col("g").replace("z", "NA").alias("y")))
