@@ -16,7 +16,7 @@ from polareval.engine.metrics import registry
 from polareval.engine.stats.intervals import Array
 from polareval.findings.formats import number, printable
 
-NOISE = ", but that is within the ordinary movement"
+NOISE = ", but noise could explain that"
 _FREEDOM = 6  # a storm changes the rows far more than it changes how well a model does on them
 ACCEPTED = "is accepted as the new normal"
 

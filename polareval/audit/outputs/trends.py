@@ -35,7 +35,8 @@ def figures(history: History, latest: AuditResult, night: Night | None = None) -
     leading = [latest.diagnosis.check] if latest.diagnosis else []
     broken = [*leading, *latest.failed, *(held.check for held in latest.held if not held.dropped)]
     examples: dict[_Topic, Check] = {}
-    for check in [*broken, *(check for check in whole.judged if not check.segment)]:
+    segments = [{}, *(check.segment for check in leading)]  # a fault in the data has no chart, but its segment has
+    for check in [*broken, *(check for check in whole.judged if check.segment in segments)]:
         if check.rule:
             examples.setdefault(_topic(check), check)
     seen: dict[_Topic, list[tuple[date, Check]]] = {topic: [] for topic in list(examples)[:MOST_CHARTS]}
