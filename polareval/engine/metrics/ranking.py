@@ -44,16 +44,21 @@ _AVERAGE_METHOD = "the influence function on the logit scale"
 @quiet
 def _logit_bounds(value: Array, size: Array, noise: Noise) -> Bounds:
     """A few rows count as a proportion of twice as many, which is more than scores that overlap can vary."""
-    bounds, few = intervals.on_logit_scale(value, size, noise), size < FEW_CASES * noise.inflation
-    wide = intervals.widest(bounds, noise.around(value, 2 * size))
+    return _if_few(size, noise, intervals.on_logit_scale(value, size, noise), noise.around(value, 2 * size))
+
+
+def _if_few(size: Array, noise: Noise, bounds: Bounds, least: Bounds) -> Bounds:
+    few, wide = size < FEW_CASES * noise.inflation, intervals.widest(bounds, least)
     return np.where(few, wide[0], bounds[0]), np.where(few, wide[1], bounds[1])
 
 
 @quiet
 def _precision_bounds(value: Array, size: Array, noise: Noise) -> Bounds:
-    """A few positives may all miss the top, where most of the value lies: allow for two more that vary fully."""
+    """A few positives may all miss the top, where most of the value lies: allow for two more that vary fully.
+    Or one may land there by luck, so a very few count as half as many."""
     unseen = 2 * np.maximum(value * (1 - value), 0.05) / (size / noise.inflation) ** 2
-    return intervals.as_proportion(value, size, replace(noise, variance=noise.variance + unseen))
+    bounds = intervals.as_proportion(value, size, replace(noise, variance=noise.variance + unseen))
+    return _if_few(size, noise, bounds, noise.around(value, size / 2))
 
 
 @quiet
