@@ -162,15 +162,12 @@ class Rows:
     def values(self, columns: Sequence[pl.Expr], where: pl.Expr = EVERYTHING) -> list[pl.Series]:
         """Some columns of the held rows that meet a condition. Those that are at hand need no query."""
         assert self.frame is not None
-        frame, filtered = self.frame, not where.meta.is_literal()
-        wanted = [*columns, where] if filtered else columns
-        if made := {f"__value{i}": column for i, column in enumerate(wanted) if not column.meta.is_column()}:
+        frame, named = self.frame, {f"__value{i}": column for i, column in enumerate(columns)}
+        if not where.meta.is_literal():  # first, as the rows that are left out may hold anything
+            return self.collect(frame.lazy().filter(where).with_columns(**named).select(list(named))).get_columns()
+        if made := {name: column for name, column in named.items() if not column.meta.is_column()}:
             frame = self.collect(frame.lazy().with_columns(**made))
-        found = [
-            frame.get_column(f"__value{i}" if f"__value{i}" in made else c.meta.output_name())
-            for i, c in enumerate(wanted)
-        ]
-        return [column.filter(found[-1]) for column in found[:-1]] if filtered else found
+        return [frame.get_column(name if name in made else column.meta.output_name()) for name, column in named.items()]
 
     def add_up(self, prepare: Query, aggregate: Query, keys: Sequence[str]) -> pl.DataFrame:
         """Aggregate the prepared rows. Results for any split of them must merge on `keys`; see `merged`."""

@@ -129,3 +129,17 @@ def test_two_rows_prove_nothing_about_scores_and_no_rows_give_no_test():
 def test_two_infinite_values_have_no_difference_and_say_so():
     ev = pe.evaluate({"y": [0, 0, 1, 1]}, "y", prediction={"a": "y", "b": "y"})
     assert only(ev.compare("diagnostic_odds_ratio"))["method"] == "undefined: a value is infinite"
+
+
+@pytest.mark.parametrize("shape", ["wide", "long", "unpaired"])
+def test_a_group_that_one_model_lacks_leaves_the_others_in_their_places(shape):
+    roles = {"label": "y", "missing": "drop"}
+    roles |= {"score": ["s", "t"]} if shape == "wide" else {"score": "value", "model": "variable"}
+
+    def compared(frame):
+        frame = frame if shape == "wide" else frame.unpivot(["s", "t"], index=["id", "y", "k"])
+        return pe.evaluate(frame, **roles, id="id" if shape == "long" else None).compare(["f1", "roc_auc"], by="k")
+
+    found = compared(FRAME.with_columns(t=pl.when(pl.col("k") != 1).then("t")))
+    assert_frame_equal(found.filter(pl.col("k") != 1), compared(FRAME.filter(pl.col("k") != 1)))
+    assert found.filter(k=1).select("n", "method").unique().rows() == [(0, "undefined: the models share no rows")]

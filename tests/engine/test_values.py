@@ -109,3 +109,15 @@ def test_a_fold_counts_its_own_rows_however_it_is_named():
     for by in ("fold", pl.col("fold"), pl.col("fold").cast(pl.String)):
         assert set(ev.table("f1", by=by)["n"]) == {100}
     assert ev.table("f1", by=pl.col("fold") > 0)["n"].item() == 300
+
+
+@pytest.mark.filterwarnings("error")
+def test_rows_that_are_left_out_may_hold_anything():
+    frame = tables.multiclass(0, 80)
+    holed = pl.concat([frame, frame[:5].with_columns(y=pl.lit(None, pl.String), p_a=float("nan"))])
+    models = {"p": tables.PROBABILITIES, "q": {name: f"q_{name}" for name in tables.CLASSES}}
+    names = ["roc_auc_ovo", "log_loss", "top2_accuracy"]
+    found, expected = (
+        pe.evaluate(rows, "y", probabilities=models, missing="drop").compare(names) for rows in (holed, frame)
+    )
+    assert_frame_equal(found, expected)

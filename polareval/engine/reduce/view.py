@@ -117,8 +117,8 @@ class View:
     def batches(self, columns: Sequence[pl.Expr]) -> Iterator[Sequence[pl.Series]]:
         """Some columns of the model's rows, which must be on this machine, in one slice or more."""
         if not self.rows.held:
-            plan = self.rows.lazy.with_columns(column.alias(f"__value{i}") for i, column in enumerate(columns))
-            plan = plan.filter(self.model.keep).select(f"__value{i}" for i in range(len(columns)))
+            named = {f"__value{i}": column for i, column in enumerate(columns)}
+            plan = self.rows.lazy.filter(self.model.keep).with_columns(**named).select(list(named))
             yield from map(pl.DataFrame.get_columns, self.rows.batches(plan))
             return
         whole = self.rows.values(columns, self.model.keep)
@@ -130,11 +130,11 @@ class View:
         return np.bincount(found["g"].to_numpy(), found[column].cast(pl.Float64).to_numpy(), self.group_count)
 
     def numbered(self, frame: pl.DataFrame) -> pl.DataFrame:
-        """A result with its key columns replaced by the group number `g`."""
+        """A result with its key columns replaced by the group number `g`, or null for a group that it lacks."""
         if not self.keys:
             return frame.hstack([pl.Series("g", np.zeros(frame.height, np.int64))])
         numbers = self.groups.hstack([pl.Series("g", np.arange(self.group_count))])
-        return frame.join(numbers, on=list(self.keys), nulls_equal=True, maintain_order="left").drop(self.keys)
+        return frame.join(numbers, list(self.keys), "left", nulls_equal=True, maintain_order="left").drop(self.keys)
 
     @cached_property
     def rows(self) -> Rows:
@@ -186,7 +186,8 @@ class View:
             ids, numbers = rows.cache.get(
                 ("clusters", cluster), lambda: group_numbers(rows.values([rows.column(cluster)]))
             )
-            kept = self.rows.values([NARROW_GROUP, pl.lit(pl.Series("cluster", numbers))], keep)
+            numbered, (column,) = self.rows.derive([pl.lit(pl.Series("cluster", numbers))])
+            kept = numbered.values([NARROW_GROUP, column], keep)
             units, unit = group_numbers([column.alias(str(i)) for i, column in enumerate(kept)])
             group, code = (column.to_numpy().astype(np.intp) for column in units)
             return unit, group, ids.to_series().is_null().to_numpy()[code]
