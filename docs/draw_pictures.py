@@ -27,7 +27,8 @@ def evaluation_in(guide):
 
 
 def keep(image, path):
-    image.convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(DOCS / path, optimize=True)
+    few_colours = image.convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE)
+    few_colours.save(DOCS / path, optimize=True)
 
 
 def chart(guide, draw):

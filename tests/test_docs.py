@@ -40,7 +40,7 @@ def pages():
 
 @pytest.mark.parametrize("page", pages())
 def test_examples_run_as_shown(page, tmp_path, monkeypatch, samples, request):
-    shutil.copytree(samples, tmp_path / "sample_data", ignore=shutil.ignore_patterns("audits"))
+    shutil.copytree(samples, tmp_path / "sample_data", ignore=shutil.ignore_patterns("audits", ".*.history"))
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mlflow.db")

@@ -93,9 +93,7 @@ def test_a_drop_that_fails_alone_is_noise_among_many_checks(audit):
     assert (alone.status, among.status) == ("fail", "pass")
     holm = multipletests([alone.checks["p_adjusted"][0], *[0.8] * 29], method="holm")[1]
     assert among.checks["p_adjusted"][0] == pytest.approx(holm[0])
-    assert among.checks["reason"][0].endswith(
-        "0.090 worse, where 0.02 is allowed, but noise could explain that."
-    )
+    assert among.checks["reason"][0].endswith("0.090 worse, where 0.02 is allowed, but noise could explain that.")
 
 
 def test_a_baseline_rule_compares_models_on_the_same_rows(audit, nights):
