@@ -117,6 +117,14 @@ def electricity():
     return fitted(rows, [*features, "slot"], datetime(2014, 3, 1), [], features)
 
 
+def ratings():
+    """Whether a film gets four stars or more (GroupLens's MovieLens, by dslabs). A few users make each day."""
+    rows = packaged("dslabs", "movielens").with_columns(time=pl.from_epoch("timestamp")).sort("time")
+    before = pl.col("rating").cum_sum().shift() / pl.col("rating").cum_count().shift()
+    rows = rows.with_columns(label=pl.col("rating") >= 4, film=before.over("movieId"), user=before.over("userId"))
+    return fitted(rows, ["film", "user", "year"], datetime(2015, 6, 1), [], ["film", "user", "year"])
+
+
 def births():
     """Whether a US state has more births than a week before (Centers for Disease Control, by mosaicData)."""
     rows = packaged("mosaicData", "Birthdays").with_columns(time=pl.col("date").str.slice(0, 10).str.to_datetime())
@@ -158,5 +166,6 @@ SEEN = {
     "pets": pets,
     "electricity": electricity,
     "births": births,
+    "ratings": ratings,
 }
 UNSEEN = {"calls": calls, "weather": weather}
