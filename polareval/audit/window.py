@@ -1,6 +1,6 @@
 """Which days an audit looks at, and the instants at which they begin and end."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from zoneinfo import ZoneInfo
@@ -18,10 +18,6 @@ class Days:
     @classmethod
     def ending(cls, last: date, length: int) -> "Days":
         return cls(last - (length - 1) * DAY, last)
-
-    @classmethod
-    def from_json(cls, stored: Mapping[str, str]) -> "Days":
-        return cls(date.fromisoformat(stored["first"]), date.fromisoformat(stored["last"]))
 
     def __iter__(self) -> Iterator[date]:
         return (self.first + step * DAY for step in range(len(self)))
