@@ -9,7 +9,7 @@ import polars as pl
 from polareval.analysis.grouping import By, class_names, grouping, stacked
 from polareval.analysis.results import scored
 from polareval.engine.metrics.calibration import stated, uniform_bin
-from polareval.engine.reduce.sides import first_within
+from polareval.engine.reduce.sides import first_within, of_groups
 from polareval.engine.reduce.sweep import sweep_over
 from polareval.engine.reduce.view import View
 from polareval.engine.smoothing import smoothed
@@ -87,7 +87,10 @@ def _by_quantile(view: View, score: pl.Expr, bins: int) -> View:
     edges = side.scores[np.maximum(past - 1, side.starts[:-1])]
 
     def place(group: Array, scores: Array) -> Array:
-        return np.asarray(sum((scores > edge[group] for edge in edges), np.zeros(len(scores))))
+        places = np.zeros(len(scores), np.uint16)
+        for edge in edges:
+            places += scores > of_groups(edge, group)
+        return places
 
     return view.split_by(place, score)
 

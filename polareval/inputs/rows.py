@@ -7,6 +7,7 @@ from functools import cached_property, reduce
 from operator import methodcaller
 from typing import Any, ClassVar, Self, TypeAlias
 
+import numpy as np
 import polars as pl
 
 from polareval.errors import PolarevalError
@@ -22,6 +23,7 @@ Query: TypeAlias = Callable[[pl.LazyFrame], pl.LazyFrame]
 _FEW_ROWS = 500_000
 _TINY_CELLS = 50_000  # under this, improving a query takes longer than running it
 _BATCH_ROWS = 1 << 19
+_SHORT_CHUNK = 20_000  # rows; many small files leave chunks so short that they slow every query
 # Polars takes some names for patterns, and our own columns start with two underscores.
 _RESERVED = ("*", "^", "__")
 _AS_IN_NUMPY = {
@@ -146,28 +148,35 @@ class Rows:
 
     def derive(self, columns: Sequence[pl.Expr]) -> tuple[Self, list[pl.Expr]]:
         """The rows with these columns added, and the columns by their names."""
-        new = {f"__derived{len(self.steps)}_{i}": column for i, column in enumerate(columns)}
-        return replace(self.then(methodcaller("with_columns", **new)), cache=self.cache), list(map(pl.col, new))
+        return self._beside(columns, self.values(columns) if self.held else [])
 
     def remembering(self, name: Hashable, column: pl.Expr) -> tuple[Self, pl.Expr]:
         """As `derive`, for a costly column: held rows compute it only once under this name."""
-        alias = f"__derived{len(self.steps)}_0"
+        values = self.cache.get(name, lambda: [self.values([column])[0].rechunk()]) if self.held else []
+        rows, (derived,) = self._beside([column], values)
+        return rows, derived
+
+    def _beside(self, columns: Sequence[pl.Expr], values: Sequence[pl.Series]) -> tuple[Self, list[pl.Expr]]:
+        new = {f"__derived{len(self.steps)}_{i}": column for i, column in enumerate(columns)}
         frame = self.frame
         if frame is not None:
-            values = self.cache.get(name, lambda: self.collect(self.lazy.select(column)).to_series())
-            frame = frame.hstack([values.alias(alias)])
-        step = methodcaller("with_columns", **{alias: column})
-        return replace(self, steps=(*self.steps, step), frame=frame), pl.col(alias)
+            frame = with_series(frame, [column.rechunk().alias(name) for column, name in zip(values, new, strict=True)])
+        steps = (*self.steps, methodcaller("with_columns", **new))
+        return replace(self, steps=steps, frame=frame), list(map(pl.col, new))
 
     def values(self, columns: Sequence[pl.Expr], where: pl.Expr = EVERYTHING) -> list[pl.Series]:
         """Some columns of the held rows that meet a condition. Those that are at hand need no query."""
         assert self.frame is not None
-        frame, named = self.frame, {f"__value{i}": column for i, column in enumerate(columns)}
-        if not where.meta.is_literal():  # first, as the rows that are left out may hold anything
-            return self.collect(frame.lazy().filter(where).with_columns(**named).select(list(named))).get_columns()
-        if made := {name: column for name, column in named.items() if not column.meta.is_column()}:
-            frame = self.collect(frame.lazy().with_columns(**made))
-        return [frame.get_column(name if name in made else column.meta.output_name()) for name, column in named.items()]
+        everyone = where.meta.is_literal()
+        made = {i: column for i, column in enumerate(columns) if not (everyone and column.meta.is_column())}
+        found: dict[int, pl.Series] = {}
+        if made:
+            plan = self.lazy if everyone else self.lazy.filter(where)  # first, as other rows may hold anything
+            named = {f"__value{i}": column for i, column in made.items()}
+            # `with_columns` repeats a literal for every row. The `select` spares it from aligning unused columns.
+            plan = plan.with_columns(**named).select(list(named))
+            found = dict(zip(made, self.collect(plan, stream=not self.few), strict=True))
+        return [found[i] if i in found else self.frame.get_column(c.meta.output_name()) for i, c in enumerate(columns)]
 
     def add_up(self, prepare: Query, aggregate: Query, keys: Sequence[str]) -> pl.DataFrame:
         """Aggregate the prepared rows. Results for any split of them must merge on `keys`; see `merged`."""
@@ -220,12 +229,13 @@ class Rows:
 
         Labels that are never read again need no copy, as the checks turn them into class numbers at once.
         """
-        frame = self.origin.source.read(kinds)
-        if self.origin.source.name is not None:
-            return frame
+        source = self.origin.source
+        frame = source.read(kinds)
+        if source.name is not None:
+            return frame.rechunk() if frame.height < _SHORT_CHUNK * frame.n_chunks() else frame
         columns = zip(frame.get_columns(), kinds.values(), strict=True)
         return pl.DataFrame(
-            [column if kind == "label" and self.origin.source.fixed else _copied(column) for column, kind in columns]
+            [column if kind == "label" and source.fixed else _copied(column) for column, kind in columns]
         )
 
     def _with(self, read: pl.DataFrame, kinds: Mapping[str, Kind], cache: Cache) -> Self:
@@ -236,12 +246,19 @@ class Rows:
         return replace(self, kinds=kinds, read=read, frame=frame, cache=cache)
 
 
+def with_series(frame: pl.DataFrame, columns: list[pl.Series]) -> pl.DataFrame:
+    """As `with_columns`, without a query, and without copying columns whose chunks differ."""
+    taken = [column.name for column in columns if column.name in frame]
+    return (frame.drop(taken) if taken else frame).hstack(columns)
+
+
 def _copied(column: pl.Series) -> pl.Series:
     if type(column.dtype) not in _AS_IN_NUMPY:
         return column
     if column.has_nulls():
         return column.gather(pl.int_range(len(column), eager=True))
-    return pl.Series(column.name, column.to_numpy().copy())
+    chunks = column.get_chunks() if column.n_chunks() > 1 else [column]
+    return pl.Series(column.name, np.concatenate([chunk.to_numpy() for chunk in chunks]))
 
 
 def _same_rows(earlier: pl.DataFrame, later: pl.DataFrame) -> bool:

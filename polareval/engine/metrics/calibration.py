@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -10,7 +10,7 @@ import polars as pl
 
 from polareval.engine.metrics.base import ANY, NOT_FOR_TAGS, AnyMetric, Fit, Wanted, interleaved, rarer_classes
 from polareval.engine.metrics.row import Row
-from polareval.engine.reduce.sides import Side, in_parallel
+from polareval.engine.reduce.sides import Side, in_parallel, spans
 from polareval.engine.reduce.sweep import Sweep, sweep_of
 from polareval.engine.reduce.view import View
 from polareval.engine.stats import intervals
@@ -180,39 +180,52 @@ def _pull(coefficients: Array, direction: Array) -> Callable[[Array, Array, Arra
 
 
 class _Logits:
-    """One side of a sweep on the logit scale. Its end marks, and risks of 0 or 1, weigh nothing."""
+    """One side of a sweep on the logit scale. A long one is in parts, which stay in the processor's cache."""
 
     @quiet
     def __init__(self, side: Side, hit: bool) -> None:
-        self.hit, self.starts, firsts = hit, side.starts, side.starts[:-1]
-        self.long = len(firsts) == 1 and len(side.scores) > 2 * _MERGED
-        self.values, self.weights = logit(side.scores.astype(float, copy=False)), side.own_weights()
-        self.squares = self.weights if side.squares is side.weights else side.own_weights(squared=True)
-        outside = np.flatnonzero(~np.isfinite(self.values))
-        self.left_out = np.diff(outside.searchsorted(side.starts)) > 1
-        self.values[outside] = np.nan
-        self.lowest, self.highest = np.fmin.reduceat(self.values, firsts), np.fmax.reduceat(self.values, firsts)
-        self.values[outside] = self.weights[outside] = self.squares[outside] = 0
-        self.total = np.add.reduceat(self.weights, firsts)
-        self.size = np.where(self.total > 0, self.total**2 / np.add.reduceat(self.squares, firsts), 0)
-
-    @cached_property
-    @quiet
-    def _merged(self) -> list[Array]:
-        firsts = np.arange(0, len(self.values), len(self.values) // _MERGED)
-        weights, sums = (np.add.reduceat(part, firsts) for part in (self.weights, self.weights * self.values))
-        return [np.nan_to_num(sums / weights), weights, weights]
+        rows = len(side.scores)
+        self.hit, self.long = hit, len(side.starts) == 2 and rows > 2 * _MERGED
+        self.parts = in_parallel(partial(_Part, side), spans(rows, _PART if self.long else rows), rows)
+        lowest, highest, total, square, outside = np.moveaxis(np.array([part.summary for part in self.parts]), 1, 0)
+        self.lowest, self.highest, self.total = np.fmin.reduce(lowest), np.fmax.reduce(highest), total.sum(axis=0)
+        self.size = np.where(self.total > 0, self.total**2 / square.sum(axis=0), 0)
+        self.left_out = outside.sum(axis=0) > 1
 
     def outcomes(self, free_slope: bool, *, merged: bool = False) -> list[Outcomes]:
-        """A long side comes in parts that stay in the processor's cache; or with neighbours merged, for a start."""
-        columns = self._merged if merged and self.long else [self.values, self.weights, self.squares]
-        parts = []
-        for first in range(0, len(columns[0]), _PART if self.long else len(columns[0])):
-            values, weights, squares = (column[first : first + _PART] if self.long else column for column in columns)
-            starts = np.array([0, len(values)]) if self.long else self.starts
-            features, offset = ([values], 0.0) if free_slope else ([], values)
-            parts.append(Outcomes(self.hit, features, offset, weights, squares, starts))
-        return parts
+        """`merged`, for a start, takes each run of neighbours on a long side as one row."""
+        parts = [(part.values, part.weights, part.squares, part.starts) for part in self.parts]
+        if merged and self.long:
+            run = sum(len(part.values) for part in self.parts) // _MERGED
+            values, weights = map(np.concatenate, zip(*(part.merged(run) for part in self.parts), strict=True))
+            parts = [(values, weights, weights, np.array([0, len(values)]))]
+        if free_slope:
+            return [Outcomes(self.hit, [values], 0.0, *rest) for values, *rest in parts]
+        return [Outcomes(self.hit, [], values, *rest) for values, *rest in parts]
+
+
+class _Part:
+    """All of a side, or a span of its one group. End marks, and risks of 0 or 1, weigh nothing."""
+
+    @quiet
+    def __init__(self, side: Side, span: slice) -> None:
+        self.starts = side.starts.clip(span.start, span.stop) - span.start
+        values, firsts = logit(side.scores[span].astype(float, copy=False)), self.starts[:-1]
+        weights = side.own_weights(span)
+        squares = weights if side.squares is side.weights else side.own_weights(span, squared=True)
+        if len(outside := np.flatnonzero(~np.isfinite(values))):
+            values[outside], weights, squares = np.nan, weights.copy(), squares.copy()
+            weights[outside] = squares[outside] = 0
+        ends = np.fmin.reduceat(values, firsts), np.fmax.reduceat(values, firsts)
+        sums = np.add.reduceat(weights, firsts), np.add.reduceat(squares, firsts)
+        values[outside] = 0
+        self.values, self.weights, self.squares = values, weights, squares
+        self.summary = [*ends, *sums, np.diff(outside.searchsorted(self.starts))]
+
+    def merged(self, run: int) -> tuple[Array, Array]:
+        firsts = np.arange(0, len(self.values), run)
+        middles = (firsts + np.append(firsts[1:], len(self.values))) // 2
+        return self.values[middles], np.add.reduceat(self.weights, firsts)
 
 
 _REFIT: dict[str, Any] = {

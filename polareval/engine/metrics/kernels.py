@@ -38,7 +38,7 @@ def _auc_influence(steps: Steps, value: Array, *_: object) -> StepInfluence:
     scale = steps.per_step(1 / (steps.positives * steps.negatives))
     positive = steps.per_step((1 - value) * steps.negatives) - _beaten_by(steps)
     below = steps.tp - steps.per_step(value * steps.positives)
-    return StepInfluence(steps.scores, positive * scale, (below - steps.here / 2) * scale, below * scale)
+    return StepInfluence(positive * scale, (below - steps.here / 2) * scale, below * scale)
 
 
 def _precision(steps: Steps) -> tuple[Array, Array]:
@@ -66,7 +66,7 @@ def _precision_influence(steps: Steps, value: Array, summaries: Array, place: in
     loss = share * precision
     tied = -_running(steps, loss, summaries[:place, 2])
     positive = _running(steps, share, summaries[:place, 1]) + tied + precision - steps.per_step(value)
-    return StepInfluence(steps.scores, positive * scale, tied * scale, (tied + loss) * scale)
+    return StepInfluence(positive * scale, tied * scale, (tied + loss) * scale)
 
 
 def _precision_unseen(value: Array, heavier: Array) -> Array:
@@ -101,7 +101,6 @@ def _gap_influence(steps: Steps, value: Array, summaries: Array, _: int) -> Step
     on = past | ((steps.scores == cut) & (dip == 0))
     per_positive, per_negative = ((1 - 2 * dip) / steps.per_step(side) for side in (steps.positives, steps.negatives))
     return StepInfluence(
-        steps.scores,
         (on - recall) * per_positive,
         (alarms - on) * per_negative,
         (alarms - past) * per_negative,
@@ -130,9 +129,7 @@ def _partial_influence(limit: float, steps: Steps, value: Array, summaries: Arra
     mean = steps.per_step(limit * (summaries[:, 1].sum(axis=0) - value * steps.positives))
     scale = steps.per_step(1 / (limit * steps.positives * steps.negatives))
     positive = (room / limit - steps.per_step(value)) / steps.per_step(steps.positives)
-    return StepInfluence(
-        steps.scores, positive, (mean - outscored - inside * share / 2) * scale, (mean - outscored) * scale
-    )
+    return StepInfluence(positive, (mean - outscored - inside * share / 2) * scale, (mean - outscored) * scale)
 
 
 def _per_positive(summaries: Array, positives: Array, _: Array) -> Array:

@@ -161,10 +161,10 @@ class RankingMetric(AnyMetric):
             interleaved([getattr(one, part) for one in found])
             for part in ("value", "variance", "hits", "misses", "error", "unseen")
         )
-        whole, sides = np.ones(view.group_count), list(zip(view.table.reported, found, strict=True))
+        sides = list(zip(view.table.reported, found, strict=True))
 
         def influences() -> list[Influence]:
-            return [self._influence(view, _columns(view, [code]), [one.lookup(whole)]) for code, one in sides]
+            return [self._influence(view, _columns(view, [code]), [one.lookup()]) for code, one in sides]
 
         size = self.rests_on(hits, misses)
         fit = self._fit(view, value, size, (_rarer(hits, misses) > 1 + 1e-9) & (size > 1), error, influences, unseen)
@@ -210,7 +210,7 @@ class RankingMetric(AnyMetric):
         found = swept([self.kernel], sweep_over(view, columns), False, with_influence)[self.kernel]
 
         def influences() -> list[Influence]:
-            return [self._influence(view, columns, [found.lookup(np.ones(view.group_count))] * len(columns))]
+            return [self._influence(view, columns, [found.lookup()] * len(columns))]
 
         enough = view.tally.class_sizes.max(axis=1) > 1 + 1e-9
         return self._fit(view, found.value, _outside_largest(view), enough, found.error, influences, found.unseen)

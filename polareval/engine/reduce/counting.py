@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from polareval.engine.reduce.groups import NARROW_GROUP
-from polareval.engine.reduce.sides import in_parallel
+from polareval.engine.reduce.sides import as_array, in_parallel
 from polareval.engine.reduce.tally import Confusion, Tally
 from polareval.engine.stats.intervals import Array
 from polareval.inputs.survey import totals
@@ -55,16 +55,15 @@ def cells_of(view: "View", columns: Sequence[pl.Expr], powers: Sequence[int]) ->
         return group, numbers, found.drop("g", *by).to_numpy().T
 
     def count(batch: Sequence[pl.Series]) -> list[Array]:
-        places, *given = (column.to_numpy() for column in batch)
-        places = places.astype(np.int32)
+        places, *given = map(as_array, batch)
+        places = places.astype(np.uint16 if size < 2**16 else np.int32)
         for column in given[: len(columns)]:
             places *= shape[1]
             np.add(places, column, out=places, casting="unsafe")
         weights, rows = iter(given[len(columns) :]), cache(partial(np.bincount, places, None, size))
         return [rows() if factor is None else np.bincount(places, next(weights), size) for factor in factors]
 
-    codes = [as_byte(column) if view.rows.dtype(column) == pl.Boolean else column for column in columns]
-    batches = view.batches([NARROW_GROUP, *codes, *(f.cast(pl.Float64) for f in factors if f is not None)])
+    batches = view.batches([NARROW_GROUP, *columns, *(f.cast(pl.Float64) for f in factors if f is not None)])
     amounts = np.sum(in_parallel(count, batches, view.model.rows), axis=0, dtype=float)
     (filled,) = amounts.any(axis=0).nonzero()
     group, *numbers = np.unravel_index(filled, shape)

@@ -33,7 +33,7 @@ def over_curve(sweep: Sweep, work: Callable[[Cuts], R]) -> list[R]:
     """Apply `work` to every distinct score, a block at a time, so that the whole curve is never held."""
     positives, negatives = sweep.positives, sweep.negatives
     # Where each positive falls when the two sides are merged, ahead of the negatives that it ties with.
-    slots = negatives.locate(positives.scores, positives.starts) + np.arange(len(positives.scores))
+    slots = sweep.reach() + np.arange(len(positives.scores))
     starts = positives.starts + negatives.starts
 
     def block(begin: int) -> R:

@@ -15,6 +15,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 LONG = 20_000  # from this length on, shortcuts repay the tests that they need
 BLOCK = 1 << 18  # work of about this many rows stays in the processor's cache
+_ZERO, _ONE = (pl.Series([byte], dtype=pl.UInt8) for byte in (0, 1))
 
 
 def in_parallel(work: Callable[[T], R], items: Iterable[T], size: int) -> list[R]:
@@ -24,6 +25,13 @@ def in_parallel(work: Callable[[T], R], items: Iterable[T], size: int) -> list[R
         return list(map(work, items))
     with ThreadPoolExecutor(pl.thread_pool_size()) as pool:
         return list(pool.map(work, items))
+
+
+def as_array(column: pl.Series) -> Array:
+    """As `to_numpy`, which unpacks flags one at a time, and so takes forty times as long over them."""
+    if column.dtype != pl.Boolean or len(column) < LONG or column.has_nulls():
+        return column.to_numpy()
+    return _ONE.zip_with(column, _ZERO).to_numpy().view(bool)
 
 
 def spans(length: int, size: int = 0) -> list[slice]:
@@ -52,9 +60,10 @@ def finder(scores: Array, starts: Array) -> Callable[[Array, Array], Array]:
 
     A value's leading bits tell about how far along all the scores it lies, which leaves few places to try.
     """
-    keys = as_integers(scores[~np.isnan(scores)])
+    marks, parts = np.isnan(scores), spans(len(scores))
+    keys = as_integers(scores[~marks][:: 1 + len(scores) // BLOCK])  # a sample shows how they are spread
     low, high = (int(keys.min()), int(keys.max())) if len(keys) else (0, 0)
-    shift = max((high - low).bit_length() - min(len(keys).bit_length(), 16), 0)
+    shift = max((high - low).bit_length() - min(len(keys).bit_length(), 14), 0)
     counts = np.bincount((keys >> shift) - (low >> shift), minlength=1)
     before, slopes = counts.cumsum() - counts, counts * 2.0**-shift * (1 - 1e-9)
     sizes = 2 * np.diff(starts) / (len(keys) + 1)
@@ -64,17 +73,18 @@ def finder(scores: Array, starts: Array) -> Callable[[Array, Array], Array]:
         bits = as_integers(values).clip(low, high)
         coarse = (bits >> shift) - (low >> shift)
         along = before.take(coarse) + slopes.take(coarse) * (bits & (1 << shift) - 1)
-        if len(sizes) == 1:
-            return np.asarray((along * sizes).astype(np.intp))
-        return np.asarray((along * sizes.take(group)).astype(np.intp) + 2 * starts.take(group))
+        along *= of_groups(sizes, group)
+        return np.asarray(along.astype(np.intp) + of_groups(2 * starts[:-1], group))
 
-    own = bucket(np.repeat(np.arange(len(sizes)), np.diff(starts)), scores)
-    own[starts[1:] - 1] = 2 * starts[1:] - 1
-    firsts = np.append(0, np.bincount(own).cumsum())
+    members = per_member(np.arange(len(sizes)), starts)
+    own = np.concatenate(in_parallel(lambda span: bucket(members[span], scores[span]), parts, len(scores)))
+    own[marks] = 2 * starts[1:] - 1
+    own += 1
+    firsts = np.bincount(own).cumsum(dtype=np.int32 if len(scores) < 2**31 else np.int64)
 
     def find(group: Array, values: Array) -> Array:
         buckets = bucket(group, values)
-        places: Array = firsts.take(buckets)
+        places: Array = firsts.take(buckets).astype(np.intp)
         places += scores.take(places) < values
         (late,) = (scores.take(places) < values).nonzero()
         lasts = np.minimum(firsts.take(buckets[late] + 1), starts[1:].take(group[late]) - 1)
@@ -87,6 +97,11 @@ def finder(scores: Array, starts: Array) -> Callable[[Array, Array], Array]:
 def per_member(values: Array, starts: Array) -> Array:
     """A value for each group, repeated along the group's stretch."""
     return values if len(values) == 1 else np.repeat(values, np.diff(starts))
+
+
+def of_groups(values: Array, group: Array) -> Array:
+    """A value for each group, for rows with these group numbers. With one group it is left to broadcast."""
+    return values if len(values) == 1 else values.take(group)
 
 
 def first_within(amount_at: Callable[[Array], Array], firsts: Array, lasts: Array, limits: Array) -> Array:
@@ -121,12 +136,13 @@ class Side:
 
     def locate(self, values: Array, starts: Array, side: Literal["left", "right"] = "left") -> Array:
         """Where values, in groups that begin at `starts`, would go among these scores."""
-        if len(starts) == 2 and len(values) > 1000:  # only the scores between the values' extremes matter
+        if len(starts) == 2 and len(values) > LONG:  # only the scores between the values' extremes matter
             low, high = (
                 self.scores.searchsorted(np.fmin.reduce(values)),
                 self.scores.searchsorted(values.max(), "right"),
             )
-            return np.asarray(self.scores[low:high].searchsorted(values, side) + low)
+            found = pl.Series(self.scores[low:high]).search_sorted(pl.Series(values), side)  # quicker than NumPy's
+            return np.asarray(np.add(found.to_numpy(), low, dtype=np.int64))
         if len(starts) == 2:
             return self.scores.searchsorted(values, side)
         places = np.empty(len(values), np.int64)
@@ -145,9 +161,10 @@ class Side:
         sums = self.squares if squared else self.weights
         return self.starts[1:] - 1.0 - self.starts[:-1] if sums is None else sums[self.starts[:-1]]
 
-    def own_weights(self, *, squared: bool = False) -> Array:
-        """The weight at each place by itself."""
+    def own_weights(self, span: slice, *, squared: bool = False) -> Array:
+        """The weight at each of these places by itself. That of an end mark means nothing."""
         sums = self.squares if squared else self.weights
-        own = np.ones(len(self.scores)) if sums is None else sums - np.append(sums[1:], 0)
-        own[self.starts[1:] - 1] = 0
-        return own
+        if sums is None:
+            return np.broadcast_to(1.0, span.stop - span.start)
+        following = sums[span.start + 1 : span.stop + 1]
+        return np.asarray(sums[span] - (following if span.stop < len(sums) else np.append(following, 0)))

@@ -13,6 +13,8 @@ from polareval.engine.reduce import bare_sort
 from polareval.engine.reduce.sides import LONG, Side, as_integers, blocks, in_parallel, spans
 from polareval.engine.stats.intervals import Array
 
+_FEW_GROUPS = 8  # up to this many, a filter for each is quicker than putting the rows in order
+
 
 def by_side(batches: list[Sequence[pl.Series]], groups: int) -> list[Side]:
     """The positives and the negatives, which `sorted_sides` has yet to finish: in their groups, with their own weights.
@@ -22,38 +24,41 @@ def by_side(batches: list[Sequence[pl.Series]], groups: int) -> list[Side]:
     """
     size, kinds = sum(len(batch[0]) for batch in batches), [column[:0].to_numpy().dtype for column in batches[0][2:]]
 
-    slots: dict[int, Array] = {}  # by batch: each row's side and group as one number
+    def count(batch: Sequence[pl.Series]) -> Array:
+        group, hit = batch[:2]
+        if groups <= _FEW_GROUPS:
+            return np.array([members.sum() for members in _members(group, hit, groups)], int)
+        return np.concatenate([np.bincount(group.filter(side).to_numpy(), None, groups) for side in (hit, ~hit)])
 
-    def count(i: int) -> Array:
-        group, hit = batches[i][:2]
-        if groups == 1:
-            return np.array([hits := int(hit.sum()), len(hit) - hits])
-        slots[i] = (~hit).to_numpy().astype(np.uint8 if groups < 2**7 else np.uint16 if groups < 2**15 else np.int64)
-        slots[i] *= groups
-        return np.bincount(np.add(slots[i], group.to_numpy(), out=slots[i], casting="unsafe"), minlength=2 * groups)
-
-    sizes = np.array(in_parallel(count, range(len(batches)), size))
+    sizes = np.array(in_parallel(count, batches, size))
     starts = np.append(0, np.cumsum(sizes.sum(axis=0) + 1))
     targets, arrays = starts[:-1] + sizes.cumsum(axis=0) - sizes, _room(starts, kinds, None)
 
     def place(i: int) -> None:
-        batch, batches[i] = batches[i], ()
-        if groups == 1:
-            for side, target, length in zip((batch[1], ~batch[1]), targets[i], sizes[i], strict=True):
-                for array, column in zip(arrays, batch[2:], strict=True):
-                    array[target : target + length] = column.filter(side).to_numpy()
+        (group, hit, *columns), batches[i] = batches[i], ()
+        if groups <= _FEW_GROUPS:
+            for members, target, length in zip(_members(group, hit, groups), targets[i], sizes[i], strict=True):
+                for array, column in zip(arrays, columns, strict=True):
+                    array[target : target + length] = column.filter(members).to_numpy()
             return
-        # NumPy orders narrow integers in linear time, twice as fast as Polars gathers groups.
-        order, places = (
-            slots.pop(i).argsort(kind="stable" if groups < 2**15 else None),
-            _ranges(targets[i], sizes[i]),
-        )
-        for array, column in zip(arrays, batch[2:], strict=True):
-            array[places] = column.to_numpy().take(order)
+        for side, own in ((hit, slice(groups)), (~hit, slice(groups, None))):
+            # NumPy orders narrow integers in linear time, twice as fast as Polars gathers groups.
+            order = group.filter(side).to_numpy().argsort(kind="stable" if groups < 2**16 else None)
+            places = _ranges(targets[i, own], sizes[i, own])
+            for array, column in zip(arrays, columns, strict=True):
+                array[places] = column.filter(side).to_numpy().take(order)
 
     in_parallel(place, range(len(batches)), size)
     both = _side(arrays, starts)
     return [both.part(0, groups), both.part(groups, 2 * groups)]
+
+
+def _members(group: pl.Series, hit: pl.Series, groups: int) -> list[pl.Series]:
+    """Flags for the positives of each group, and then for the negatives."""
+    if groups == 1:
+        return [hit, ~hit]
+    within = [group == number for number in range(groups)]
+    return [side & members for side in (hit, ~hit) for members in within]
 
 
 def in_order(batches: Iterable[pl.DataFrame], lengths: Array, folder: str | None = None) -> Side:
@@ -82,7 +87,9 @@ def _side(arrays: Sequence[Array], starts: Array) -> Side:
 
 
 def _ranges(begins: Array, lengths: Array) -> Array:
-    return np.asarray(np.repeat(begins + lengths - lengths.cumsum(), lengths) + np.arange(lengths.sum()))
+    places = np.repeat(begins + lengths - lengths.cumsum(), lengths)
+    places += np.arange(len(places))
+    return places
 
 
 def sorted_sides(sides: Sequence[Side], weighted: bool, *, ordered: bool, folder: str | None) -> list[Side]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polareval.engine.reduce.sides import per_member
+from polareval.engine.reduce.sides import finder, per_member
 from polareval.engine.reduce.sweep import Sweep
 from polareval.engine.stats.intervals import Array
 
@@ -24,19 +24,19 @@ def stretches(sweep: Sweep) -> list[tuple[int, int]]:
 class Steps:
     """Ascending within each group, and closed by a step of no weight above every score.
 
-    `low` and `high` narrow it to one of the sweep's `stretches`. `reach` spares the search, if known from before.
+    `low` and `high` narrow it to one of the sweep's `stretches`.
     """
 
-    def __init__(self, sweep: Sweep, low: int = 0, high: int | None = None, reach: Array | None = None) -> None:
+    def __init__(self, sweep: Sweep, low: int = 0, high: int | None = None) -> None:
         self.sweep, scores, others = sweep, sweep.positives.scores[low:high], sweep.negatives
         new = np.ones(len(scores), bool)
         np.not_equal(scores[1:], scores[:-1], out=new[1:])
         first = np.flatnonzero(new)
-        self.scores = scores if len(first) == len(scores) else scores[first]
+        reach = sweep.reach()[low:high]
+        self.scores, self._reach = (scores, reach) if len(first) == len(scores) else (scores[first], reach[first])
         self.starts = first.searchsorted(sweep.positives.starts - low)
         self._first, self._low, self._high = first + low, low, low + len(scores)
-        self.reach = others.locate(self.scores, self.starts) if reach is None else reach
-        self._ties = np.flatnonzero(others.scores[self.reach] == self.scores)
+        self._ties = np.flatnonzero(others.scores.take(self._reach) == self.scores)
         self._tie_starts = self._ties.searchsorted(self.starts)
         self._past = others.locate(self.scores[self._ties], self._tie_starts, "right")
 
@@ -66,7 +66,7 @@ class Steps:
     def _weights(self, *, squared: bool) -> tuple[Array, Array, Array, Array]:
         positives, negatives = self.sweep.positives, self.sweep.negatives
         tp = positives.weight_from(self._first, self.starts, squared=squared)
-        fp = negatives.weight_from(self.reach, self.starts, squared=squared)
+        fp = negatives.weight_from(self._reach, self.starts, squared=squared)
         here, tied = np.empty_like(tp), np.zeros(len(fp))
         np.subtract(tp[:-1], tp[1:], out=here[:-1])
         here[self.starts[1:] - 1] = 0
@@ -79,32 +79,26 @@ class Steps:
 class StepInfluence(NamedTuple):
     """How far a unit of weight moves a ranking metric, by where the row stands among the steps."""
 
-    scores: Array
     positive: Array
     tied: Array  # a negative on the step
     below: Array  # a negative between the step and the one before
 
-    @property
-    def starts(self) -> Array:
-        return np.append(0, np.flatnonzero(np.isnan(self.scores)) + 1)
+    def table(self, positive: Array, negative: Array) -> Array:
+        """Each step's three figures in a row, times a factor for either side. A class that is left out has zeros."""
+        found = np.column_stack([self.below * negative, self.tied * negative, self.positive * positive])
+        found[~np.isfinite(found)] = 0
+        return found.ravel()
 
-    def lookup(
-        self, step_of: Callable[[Array, Array], Array], positive: Array, negative: Array, drift: Array
-    ) -> Callable[[Array, Array, Array], Array]:
-        """From rows' group, side and score to their influence, times a factor by side and group, and plus a
-        drift for positives."""
-        scores, starts = self.scores, self.starts
-        positive, negative, drift = (per_member(by_group, starts) for by_group in (positive, negative, drift))
-        table = np.column_stack([self.below * negative, self.tied * negative, self.positive * positive + drift])
-        table[~np.isfinite(table)] = 0  # a class that is left out pulls nothing
-        pulls = table.ravel()
 
-        def at(group: Array, hit: Array, score: Array) -> Array:
-            step = step_of(group, score)
-            tied = scores.take(step) == score  # as a positive always is
-            step *= 3
-            step += tied
-            step += hit & tied
-            return np.asarray(pulls.take(step))
+def influence_finder(scores: Array) -> Callable[[Array, Array, Array], Array]:
+    """From rows' group, side and score to their place in the `table` of steps with these scores."""
+    step_of = finder(scores, np.append(0, np.flatnonzero(np.isnan(scores)) + 1))
 
-        return at
+    def place_of(group: Array, hit: Array, score: Array) -> Array:
+        step = step_of(group, score)
+        tied = scores.take(step) == score  # as a positive always is
+        step *= 3
+        step += np.add(tied, hit & tied, dtype=np.uint8)
+        return step
+
+    return place_of

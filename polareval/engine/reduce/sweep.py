@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeAlias
 
@@ -11,10 +11,11 @@ import polars as pl
 
 from polareval.engine.reduce import grid
 from polareval.engine.reduce.groups import GROUP, NARROW_GROUP
-from polareval.engine.reduce.sides import Side, blocks
+from polareval.engine.reduce.sides import Side, blocks, in_parallel, spans
 from polareval.engine.reduce.sorting import by_side, in_order, sorted_sides
 from polareval.engine.reduce.view import View
 from polareval.engine.stats.intervals import Array, quiet
+from polareval.inputs.cache import Cache
 from polareval.inputs.rows import merge
 
 # Columns of a score and of whether the row is positive for it. Several are pooled, as in a micro average.
@@ -28,6 +29,8 @@ class Sweep:
     negatives: Side
     weighted: bool  # whether squared weights differ from weights
     error: Array | None  # on the grid: how far each group's AUC can be from the exact one
+    # Under Python 3.11, a cached property would let only one thread at a time work on any sweep.
+    _cache: Cache = field(default_factory=Cache, init=False)
 
     @property
     def size(self) -> int:
@@ -41,6 +44,20 @@ class Sweep:
         if not self.weighted:
             return [side.total() for side in sides]
         return [np.where(side.total() > 0, side.total() ** 2 / side.total(squared=True), 0) for side in sides]
+
+    def reach(self) -> Array:
+        """For each positive, the place of the first negative of its group that scores as high."""
+        return self._cache.get("reach", self._located)
+
+    def _located(self) -> Array:
+        scores, starts = self.positives.scores, self.positives.starts
+        places = np.empty(len(scores), np.int64)
+
+        def locate(span: slice) -> None:
+            places[span] = self.negatives.locate(scores[span], starts.clip(span.start, span.stop) - span.start)
+
+        in_parallel(locate, spans(len(scores)), self.size)
+        return places
 
     def parts(self) -> list["Sweep"]:
         """Its groups in blocks, which can be worked on one at a time."""

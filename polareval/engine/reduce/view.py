@@ -12,28 +12,24 @@ import polars as pl
 
 from polareval.engine.reduce.counting import counted
 from polareval.engine.reduce.groups import GROUP, NARROW_GROUP, group_numbers
-from polareval.engine.reduce.sides import spans
+from polareval.engine.reduce.sides import as_array, spans
 from polareval.engine.reduce.tally import Tally
 from polareval.engine.stats.intervals import Array
 from polareval.inputs.cache import Cache
-from polareval.inputs.rows import Rows
+from polareval.inputs.rows import Rows, with_series
 from polareval.inputs.survey import totals
 from polareval.inputs.table import Model, Table
 
 T = TypeVar("T")
 
 
-def per_row(function: Callable[..., Array], *columns: pl.Expr) -> pl.Expr:
+def per_row(function: Callable[..., Array], *columns: pl.Expr, dtype: type[pl.DataType] = pl.Float64) -> pl.Expr:
     """A NumPy function of some columns, as an expression that streams."""
 
     def run(batch: Sequence[pl.Series]) -> pl.Series:
-        return pl.Series(function(*(column.to_numpy() for column in batch)), dtype=pl.Float64)
+        return pl.Series(function(*map(as_array, batch)), dtype=dtype)
 
-    return pl.map_batches(columns, run, return_dtype=pl.Float64, is_elementwise=True)
-
-
-def _with_column(frame: pl.DataFrame, column: pl.Series) -> pl.DataFrame:
-    return (frame.drop(column.name) if column.name in frame else frame).hstack([column])
+    return pl.map_batches(columns, run, return_dtype=dtype, is_elementwise=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +74,7 @@ class View:
 
     def split_by(self, function: Callable[..., Array], *columns: pl.Expr) -> "View":
         """With one more key, a function of each row's group number and of these columns."""
-        rows, (key,) = self.rows.derive([per_row(function, GROUP, *columns).cast(pl.Int32, strict=False)])
+        rows, (key,) = self.rows.derive([per_row(function, GROUP, *columns, dtype=pl.UInt16)])
         return replace(self, table=replace(self.table, rows=rows), by=[*self.by, key], name=None)
 
     def sum(self, amount: pl.Expr | None = None, power: int = 1) -> pl.Expr:
@@ -142,7 +138,7 @@ class View:
         rows = self.table.rows
         if rows.frame is not None:
             numbers = self.held_groups[1] if self.keys else np.zeros(rows.frame.height, np.uint8)
-            return replace(rows, frame=_with_column(rows.frame, pl.Series("__g", numbers)))
+            return replace(rows, frame=with_series(rows.frame, [pl.Series("__g", numbers)]))
         if not self.keys:
             return rows.then(methodcaller("with_columns", __g=pl.lit(0, pl.UInt8)))
         keys, (first, *others) = {f"__{name}": key for name, key in self.keys.items()}, self.groups

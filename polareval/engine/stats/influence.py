@@ -9,7 +9,7 @@ import polars as pl
 
 from polareval.engine.reduce.counting import cells_of
 from polareval.engine.reduce.groups import GROUP, NARROW_GROUP
-from polareval.engine.reduce.sides import in_parallel, spans
+from polareval.engine.reduce.sides import as_array, in_parallel, spans
 from polareval.engine.reduce.view import View, per_row
 from polareval.engine.stats.intervals import Array
 
@@ -141,7 +141,7 @@ def _over_held_rows(view: View, influences: Sequence[Influence]) -> _Added:
 
     def sums_of(influence: Influence, own: Sequence[int]) -> Sums:
         def of_span(span: slice) -> Sums:
-            given = [values[at].slice(span.start, span.stop - span.start).to_numpy() for at in own]
+            given = [as_array(values[at].slice(span.start, span.stop - span.start)) for at in own]
             if influence.discrete:
                 given = [column.astype(np.intp) for column in given]
             pull = influence.at(group[span].astype(np.intp), *given)
