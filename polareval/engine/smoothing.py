@@ -1,12 +1,17 @@
 """A smooth calibration curve: a logistic fit on a restricted cubic spline of the risk's logit (Harrell 2015)."""
 
+from collections.abc import Sequence
+from itertools import combinations_with_replacement
+
 import numpy as np
 import polars as pl
 
+from polareval.engine.reduce.groups import group_numbers
+from polareval.engine.reduce.sides import first_within
 from polareval.engine.reduce.view import View
 from polareval.engine.stats.influence import Influence
 from polareval.engine.stats.intervals import Array, Estimate, quiet
-from polareval.engine.stats.logistic import Outcomes, expit, logit, newton
+from polareval.engine.stats.logistic import Outcomes, expit, newton
 from polareval.engine.stats.significance import as_student
 from polareval.engine.stats.variance import clustered
 
@@ -25,92 +30,130 @@ def smoothed(view: View, code: int) -> tuple[Array, Array, Estimate]:
     place = (value * _BINS).floor().cast(pl.Int32, strict=False)
     sums = {"weight": view.sum(), "square": view.sum(power=2), "values": view.sum(value)}
     cells = view.totals(sums, {"place": place, "hit": hit}).filter(pl.col("weight") > 0)
-    curves = {group: _Curve(part) for (group,), part in cells.partition_by("g", as_dict=True).items()}
-    curves = {group: curve for group, curve in curves.items() if curve.settled}
-    groups = np.repeat(list(curves), _POINTS).astype(int)
-    points, fitted, variance, size = (
-        np.ravel([getattr(curve, part) for curve in curves.values()])
-        for part in ("points", "fitted", "variance", "size")
-    )
-    bounds, z = None, view.table.z
-    if z is not None and curves:
-        quantile = as_student(z, np.repeat(2 * size, _POINTS))
+    curves = _Curves(cells, view.group_count)
+    (settled,) = curves.settled.nonzero()
+    fitted, bounds, z = curves.fitted[settled], None, view.table.z
+    if z is not None and len(settled):
+        quantile, variance = as_student(z, 2 * curves.size[settled]), curves.variance[settled]
         if view.table.cluster:
             picks = np.linspace(0, _POINTS - 1, _MEASURED).round().astype(int)
-            found = clustered(view, [_influence(curves, i, place, hit) for i in picks], [None] * _MEASURED, z)
-            inflations = np.array([noise.inflation for noise in found]).T[list(curves)]
-            variance = variance * np.ravel([np.interp(range(_POINTS), picks, own) for own in inflations])
-            quantile = np.maximum(quantile, np.take(found[0].z, groups))
-        bounds = expit(fitted - quantile * np.sqrt(variance)), expit(fitted + quantile * np.sqrt(variance))
-    return groups, expit(points), Estimate.of(expit(fitted), bounds)
+            found = clustered(view, [curves.influence(i, place, hit) for i in picks], [None] * _MEASURED, z)
+            inflations = np.array([noise.inflation for noise in found]).T[settled]
+            variance = variance * [np.interp(range(_POINTS), picks, own) for own in inflations]
+            quantile = np.maximum(quantile, np.take(found[0].z, settled))
+        reach = quantile[:, None] * np.sqrt(variance)
+        bounds = expit(fitted - reach).ravel(), expit(fitted + reach).ravel()
+    observed = Estimate.of(expit(fitted).ravel(), bounds)
+    return np.repeat(settled, _POINTS), expit(curves.points[settled]).ravel(), observed
 
 
-class _Curve:
-    """One group's fit. With few outcomes, or where a spline does not settle, it has fewer knots or none."""
+def _design(values: Array, knots: Array) -> Array:
+    """Along a new last axis: a constant, the logit, and a cubic for each inner knot that is straight beyond the
+    outer ones. The knots' last axis holds three inner ones and the last two."""
+    *inner, before, last = np.moveaxis(knots, -1, 0)
+
+    def cube(knot: Array) -> Array:
+        past = (values - knot).clip(0)
+        return np.asarray(past * past * past)
+
+    second, third = cube(before) / (last - before), cube(last) / (last - before)
+    bends = [(cube(knot) - second * (last - knot) + third * (before - knot)) / (last - inner[0]) ** 2 for knot in inner]
+    return np.stack(np.broadcast_arrays(1.0, values, *bends), axis=-1)
+
+
+class _Curves:
+    """Every group's fit. With few outcomes, or where a spline does not settle, it has fewer knots or none.
+
+    A cubic that a group goes without has the coefficient 0.
+    """
 
     @quiet
-    def __init__(self, cells: pl.DataFrame) -> None:
-        weight, square, sums = (cells[name].cast(pl.Float64).to_numpy() for name in ("weight", "square", "values"))
-        hit, values = cells["hit"].to_numpy(), sums / weight
-        order = values.argsort()
-        shares = weight[order].cumsum() / weight.sum()
-
-        def quantiles(wanted: list[float]) -> Array:
-            return np.unique(values[order][shares.searchsorted(wanted).clip(max=len(order) - 1)])
-
-        self.size = min(np.nan_to_num(weight[side].sum() ** 2 / square[side].sum()) for side in (hit, ~hit))
-        ends = quantiles([0.005, 0.995])
-        self.points, self.settled = np.linspace(ends[0], ends[-1], _POINTS), False
-        overlap = (
-            self.size > 1 and min(values[hit].max() - values[~hit].min(), values[~hit].max() - values[hit].min()) > 0
+    def __init__(self, cells: pl.DataFrame, groups: int) -> None:
+        cells = cells.with_columns(pl.col("values") / pl.col("weight")).sort("g", "values", maintain_order=True)
+        self.group, self.hit = cells["g"].to_numpy(), cells["hit"].to_numpy()
+        self.weight, self.square, self.values = (
+            cells[name].cast(pl.Float64).to_numpy() for name in ("weight", "square", "values")
         )
+        self.starts = self.group.searchsorted(np.arange(groups + 1))
+        self.totals = [np.bincount(self.group, self.weight * side, groups) for side in (self.hit, ~self.hit)]
+        squares = [np.bincount(self.group, self.square * side, groups) for side in (self.hit, ~self.hit)]
+        self.size = np.nan_to_num(np.square(self.totals) / squares).min(axis=0)
+        self.settled, self.knots = np.zeros(groups, bool), np.tile(np.arange(5.0), (groups, 1))
+        self.coefficients, self.inverse = np.zeros((groups, 5)), np.zeros((groups, 5, 5))
+
+        possible = (self.size > 1) & self._overlap()
         for least, places in _KNOTS.items():
-            if overlap and self.size >= least and not self.settled:
-                self.knots = quantiles(places)
-                self._fit(values, hit, weight, square)
+            (chosen,) = (possible & (self.size >= least) & ~self.settled).nonzero()
+            knots = self._quantiles(chosen, places)
+            distinct = np.diff(knots, prepend=-np.inf) > 1e-9  # the means of tied scores differ by rounding
+            for count in np.unique(distinct.sum(axis=1)):
+                alike = distinct.sum(axis=1) == count
+                self._fit(chosen[alike], knots[alike][distinct[alike]].reshape(alike.sum(), count))
 
-    def design(self, values: Array) -> Array:
-        """By row: a constant, the logit, and a cubic for each knot but two, which is straight beyond the outer ones."""
-        columns = [np.ones(len(values)), values]
-        if len(self.knots) >= 3:
-            *inner, before, last = self.knots
-            for knot in inner:
-                cubes = [(values - at).clip(0) ** 3 for at in (knot, before, last)]
-                bend = cubes[0] - (cubes[1] * (last - knot) - cubes[2] * (before - knot)) / (last - before)
-                columns.append(bend / (last - inner[0]) ** 2)
-        return np.column_stack(columns)
+        ends = np.zeros((groups, 2))
+        ends[self.settled] = self._quantiles(np.flatnonzero(self.settled), [0.005, 0.995])
+        self.points = np.linspace(ends[:, 0], ends[:, 1], _POINTS, axis=1)
+        design = _design(self.points, self.knots[:, None])
+        self.fitted, self.directions = np.einsum("gpi,gi->gp", design, self.coefficients), design @ self.inverse
+        self.variance = self._variance()
 
-    def _fit(self, values: Array, hit: Array, weight: Array, square: Array) -> None:
-        design = self.design(values)
-        sides = [
-            Outcomes(side is hit, list(design[side, 1:].T), 0.0, weight[side], square[side], np.array([0, side.sum()]))
-            for side in (hit, ~hit)
-        ]
-        start = np.zeros((1, design.shape[1]))
-        start[0, 0] = logit(weight[hit].sum() / weight.sum())
+    def _overlap(self) -> Array:
+        """Where one threshold parts the classes, a steeper curve always fits better."""
+        slot = 2 * self.group + self.hit
+        lowest, highest = np.full((2, 2 * len(self.size)), [[np.inf], [-np.inf]])
+        np.minimum.at(lowest, slot, self.values)
+        np.maximum.at(highest, slot, self.values)
+        return np.asarray((highest[1::2] > lowest[::2]) & (highest[::2] > lowest[1::2]))
+
+    def _quantiles(self, chosen: Array, wanted: Sequence[float]) -> Array:
+        """By chosen group and share."""
+        running = np.append(0, self.weight.cumsum())
+        firsts, ends = self.starts[chosen, None], self.starts[chosen + 1, None]
+        before, total = running[firsts], running[ends] - running[firsts]
+        limits = -np.tile(wanted, (len(chosen), 1))
+        return np.asarray(
+            self.values[first_within(lambda at: (before - running[at + 1]) / total, firsts, ends - 1, limits)]
+        )
+
+    def _fit(self, chosen: Array, knots: Array) -> None:
+        """Groups with as many distinct knots each."""
+        terms = max(knots.shape[1], 2)
+        if terms > 2:
+            self.knots[chosen] = knots[:, np.minimum(range(5), [terms - 2] * 4 + [terms - 1])]
+        sides, among = [], np.isin(self.group, chosen)
+        for hit in (True, False):
+            (own,) = (among & (self.hit == hit)).nonzero()
+            design = _design(self.values[own], self.knots[self.group[own]])
+            starts = np.append(self.group[own].searchsorted(chosen), len(own))
+            sides.append(Outcomes(hit, list(design.T[1:terms].copy()), 0.0, self.weight[own], self.square[own], starts))
+        start = np.zeros((len(chosen), terms))
+        start[:, 0] = np.log(self.totals[0] / self.totals[1])[chosen]
         found = newton(sides, start)
-        (self.coefficients,), (inverse,) = found.coefficients, found.inverse
-        self.settled = bool(np.isfinite(self.coefficients).all())
-        self.fitted, self.directions = self.design(self.points) @ self.coefficients, self.design(self.points) @ inverse
-        risks, pulls = expit(design @ self.coefficients), (design @ self.directions.T) ** 2
-        # The sandwich is too small where few outcomes have happened, and the model's own variance then stands.
-        self.variance = np.maximum((square * (hit - risks) ** 2) @ pulls, (square * risks * (1 - risks)) @ pulls)
+        settled = self.settled[chosen] = np.isfinite(found.coefficients).all(axis=1)
+        self.coefficients[chosen[settled], :terms] = found.coefficients[settled]
+        self.inverse[chosen[settled], :terms, :terms] = found.inverse[settled]
 
+    def _variance(self) -> Array:
+        """The sandwich is too small where few outcomes have happened, and the model's own variance then stands."""
+        design = _design(self.values, self.knots[self.group])
+        risks, variances = expit((design * self.coefficients[self.group]).sum(axis=1)), []
+        for amount in (self.square * (self.hit - risks) ** 2, self.square * risks * (1 - risks)):
+            scatter = np.empty(self.inverse.shape)
+            for i, j in combinations_with_replacement(range(5), 2):
+                products = amount * design[:, i] * design[:, j]
+                scatter[:, i, j] = scatter[:, j, i] = np.bincount(self.group, products, len(scatter))
+            variances.append((self.directions @ scatter * self.directions).sum(axis=2))
+        return np.asarray(np.maximum(*variances))
 
-def _influence(curves: dict[int, _Curve], point: int, place: pl.Expr, hit: pl.Expr) -> Influence:
-    def at(group: Array, places: Array, hits: Array) -> Array:
-        pulls = np.zeros(len(group))
-        for number, curve in curves.items():
-            rows = np.flatnonzero(group == number)
-            if not len(rows):
-                continue
-            lowest = int(places[rows].min())
-            design = curve.design((np.arange(lowest, places[rows].max() + 1) + 0.5) / _BINS)
-            risks, pull = (
-                np.take(part, places[rows] - lowest)
-                for part in (expit(design @ curve.coefficients), design @ curve.directions[point])
-            )
-            pulls[rows] = (hits[rows] - risks) * pull
-        return pulls
+    def influence(self, point: int, place: pl.Expr, hit: pl.Expr) -> Influence:
+        """On the fit at one of the points, of a row that stands in the middle of its bin."""
+        knots, coefficients, directions = self.knots, self.coefficients, self.directions[:, point]
 
-    return Influence(at, [place, hit], discrete=True)
+        def at(group: Array, places: Array, hits: Array) -> Array:
+            (numbers, bins), row = group_numbers([pl.Series("g", group), pl.Series("bin", places)])
+            own = numbers.to_numpy()
+            design = _design((bins.to_numpy() + 0.5) / _BINS, knots[own])
+            risks, pulls = expit((design * coefficients[own]).sum(axis=1)), (design * directions[own]).sum(axis=1)
+            return np.asarray((hits - risks.take(row)) * pulls.take(row))
+
+        return Influence(at, [place, hit], discrete=True)

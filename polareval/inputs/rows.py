@@ -161,8 +161,8 @@ class Rows:
         frame = self.frame
         if frame is not None:
             frame = with_series(frame, [column.rechunk().alias(name) for column, name in zip(values, new, strict=True)])
-        steps = (*self.steps, methodcaller("with_columns", **new))
-        return replace(self, steps=steps, frame=frame), list(map(pl.col, new))
+        step: Query = methodcaller("with_columns", **new)
+        return replace(self, steps=(*self.steps, step), frame=frame), list(map(pl.col, new))
 
     def values(self, columns: Sequence[pl.Expr], where: pl.Expr = EVERYTHING) -> list[pl.Series]:
         """Some columns of the held rows that meet a condition. Those that are at hand need no query."""

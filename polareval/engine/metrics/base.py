@@ -6,6 +6,7 @@ from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 
+from polareval.engine.reduce.sides import of_groups
 from polareval.engine.reduce.tally import ROWS
 from polareval.engine.reduce.view import View
 from polareval.engine.stats.influence import Influence
@@ -143,9 +144,9 @@ def rarer_classes(view: View) -> list[Influence]:
 
     def marking(code: int) -> Influence:
         rarer = 2 * view.tally.labelled(ROWS, [code])[:, 0] <= view.tally.rows
-        return Influence(lambda group, hit: (hit == rarer[group]).astype(float), [view.table.is_class(code)])
+        return Influence(lambda group, hit: (hit == of_groups(rarer, group)).astype(float), [view.table.is_class(code)])
 
-    return list(map(marking, view.table.reported))
+    return view.remembered("rarer classes", lambda: list(map(marking, view.table.reported)))
 
 
 def interleaved(by_class: Sequence[Array]) -> Array:

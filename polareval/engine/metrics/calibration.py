@@ -222,10 +222,11 @@ class _Part:
         self.values, self.weights, self.squares = values, weights, squares
         self.summary = [*ends, *sums, np.diff(outside.searchsorted(self.starts))]
 
+    @quiet
     def merged(self, run: int) -> tuple[Array, Array]:
         firsts = np.arange(0, len(self.values), run)
-        middles = (firsts + np.append(firsts[1:], len(self.values))) // 2
-        return self.values[middles], np.add.reduceat(self.weights, firsts)
+        weights, sums = (np.add.reduceat(part, firsts) for part in (self.weights, self.weights * self.values))
+        return np.nan_to_num(sums / weights), weights
 
 
 _REFIT: dict[str, Any] = {

@@ -301,8 +301,9 @@ def _by_cell(view: View, code: int, amounts: Array) -> Influence:
         columns, code = [table.tags[code], model.predicts_tag(code) if model.decides else table.tags[code]], 1
     else:
         columns = view.sides
+    by_group = amounts.T.ravel()
 
     def at(group: Array, actual: Array, predicted: Array) -> Array:
-        return np.asarray(amounts[2 * (predicted != code) + (actual != code), group])
+        return np.asarray(by_group.take(4 * group + ((predicted != code) * np.uint8(2) + (actual != code))))
 
     return Influence(at, columns, discrete=not table.multilabel)

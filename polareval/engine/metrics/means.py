@@ -21,6 +21,7 @@ from polareval.engine.metrics.base import (
 )
 from polareval.engine.metrics.formulas import Formula
 from polareval.engine.metrics.row import Row
+from polareval.engine.reduce.sides import of_groups
 from polareval.engine.reduce.view import View
 from polareval.engine.stats import intervals
 from polareval.engine.stats.influence import Influence
@@ -166,7 +167,9 @@ class MeanMetric(AnyMetric):
 
         def at(group: Array, *columns: Array) -> Array:
             parts = zip(slopes, means, columns, strict=True)
-            return np.asarray(sum(slope[group] * (column - mean[group]) for slope, mean, column in parts))
+            return np.asarray(
+                sum(of_groups(slope, group) * (column - of_groups(mean, group)) for slope, mean, column in parts)
+            )
 
         return Influence(quiet(at), terms)
 

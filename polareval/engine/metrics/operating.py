@@ -11,7 +11,7 @@ from polareval.engine.metrics.base import AnyMetric, Fit, Wanted, interleaved, r
 from polareval.engine.metrics.counts import CountMetric
 from polareval.engine.reduce import grid
 from polareval.engine.reduce.curve import cuts_at
-from polareval.engine.reduce.sides import first_within
+from polareval.engine.reduce.sides import first_within, of_groups
 from polareval.engine.reduce.steps import Steps
 from polareval.engine.reduce.sweep import sweep_of
 from polareval.engine.reduce.view import View
@@ -94,10 +94,14 @@ def cut_influence(view: View, code: int, threshold: Array, tied: Array, amounts:
     if view.table.approximate:
         score, threshold = grid.cell(score), grid.cells(threshold)
 
+    # By group; then for a row under the cut, on it and over it; then for a negative and a positive.
+    tp, fp, fn, tn = amounts
+    table = np.column_stack([tn, fn, tied * fp + (1 - tied) * tn, tied * tp + (1 - tied) * fn, fp, tp]).ravel()
+
     def at(group: Array, hit: Array, given: Array) -> Array:
-        edge, side = threshold[group].astype(given.dtype), 1 - hit.astype(int)
-        flagged = (given > edge) + (given == edge) * tied[group]
-        return np.asarray(flagged * amounts[side, group] + (1 - flagged) * amounts[side + 2, group])
+        edge = of_groups(threshold, group).astype(given.dtype)
+        kind = 2 * np.add(given > edge, given >= edge, dtype=np.uint8) + hit
+        return np.asarray(table.take(6 * group + kind))
 
     return Influence(at, [view.table.is_class(code), score])
 

@@ -1,8 +1,9 @@
 """How far each row moves an estimate, and that added up in groups or clusters."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import operator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 import polars as pl
@@ -45,6 +46,9 @@ class Sums:
     absolute: Array = field(default_factory=_nothing)
     fourth: Array = field(default_factory=_nothing)
 
+    def __add__(self, other: "Sums") -> "Sums":
+        return Sums(*map(np.add, vars(self).values(), vars(other).values()))
+
 
 @dataclass(frozen=True, eq=False)
 class Units:
@@ -56,19 +60,19 @@ class Units:
     square: Array = field(default_factory=_nothing)
 
 
-_Added = tuple[Units, Iterable[Sums]]
+_Added = tuple[Units, Callable[[int], Sums]]  # the sums of an influence, by its place
 
 
-def added_up(view: View, influences: Sequence[Influence]) -> Iterator[tuple[list[Influence], Units, Iterable[Sums]]]:
+def added_up(view: View, influences: Sequence[Influence]) -> Iterator[tuple[list[Influence], _Added]]:
     """Influences that share a pass, with its units and their sums. There are two passes if only some are discrete."""
     by_method: dict[Callable[..., _Added], list[Influence]] = {}
-    for influence in influences:
+    for influence in dict.fromkeys(influences):
         if influence.discrete and not view.table.cluster:
             by_method.setdefault(_over_cells, []).append(influence)
         else:
             by_method.setdefault(_over_held_rows if view.table.rows.held else _over_rows, []).append(influence)
     for add_up, chosen in by_method.items():
-        yield chosen, *add_up(view, chosen)
+        yield chosen, add_up(view, chosen)
 
 
 def _distinct(influences: Sequence[Influence]) -> tuple[list[pl.Expr], list[list[int]]]:
@@ -90,18 +94,22 @@ def _added(add: Callable[[Array], Array], pull: Array, powers: Sequence[Array | 
         return values if powers[power] is None else values * powers[power]
 
     square = pull * pull
+    second = add(weighted(square, 1))
     if by_cluster:
-        return Sums(add(weighted(square, 1)), add(plain := weighted(pull, 0)), add(np.abs(plain)))
-    return Sums(add(weighted(square, 1)), fourth=add(weighted(square * square, 2)))
+        return Sums(second, add(plain := weighted(pull, 0)), add(np.abs(plain, out=square)))
+    return Sums(second, fourth=add(weighted(square * square, 2)))
 
 
 def _over_cells(view: View, influences: Sequence[Influence]) -> _Added:
     """Independent rows with the same classes pull alike, so they are tallied first."""
     distinct, places = _distinct(influences)
     group, codes, powers = cells_of(view, distinct, (1, 2, 4))
-    pulls = (one.at(group, *(codes[at] for at in own)) for one, own in zip(influences, places, strict=True))
     add = partial(np.bincount, group, minlength=view.group_count)
-    return Units(np.arange(view.group_count)), (_added(add, pull, list(powers), False) for pull in pulls)
+
+    def sums_of(i: int) -> Sums:
+        return _added(add, influences[i].at(group, *(codes[at] for at in places[i])), list(powers), False)
+
+    return Units(np.arange(view.group_count)), sums_of
 
 
 def _over_rows(view: View, influences: Sequence[Influence]) -> _Added:
@@ -118,9 +126,13 @@ def _over_rows(view: View, influences: Sequence[Influence]) -> _Added:
             own.append(sums | {"fourth": view.sum((pull * pull) * (pull * pull), 4)})
     named = {f"{kind}{i}": total for i, sums in enumerate(own) for kind, total in sums.items()}
     parts = view.totals(named | {"weight": view.sum(), "square": view.sum(power=2)}, by, pulls)
-    found = (Sums(**{kind: parts[f"{kind}{i}"].to_numpy() for kind in sums}) for i, sums in enumerate(own))
+    found = [Sums(**{kind: parts[f"{kind}{i}"].to_numpy() for kind in sums}) for i, sums in enumerate(own)]
     group, weight, square = (parts[name].to_numpy() for name in ("g", "weight", "square"))
-    return Units(group, parts[next(iter(by), "g")].is_null().to_numpy(), weight * 1.0, square * 1.0), found
+    return Units(group, parts[next(iter(by), "g")].is_null().to_numpy(), weight * 1.0, square * 1.0), found.__getitem__
+
+
+def _by_unit(unit: Array, units: int, amounts: Array) -> Array:
+    return np.asarray(amounts.sum(keepdims=True)) if units == 1 else np.bincount(unit, amounts, units)
 
 
 def _over_held_rows(view: View, influences: Sequence[Influence]) -> _Added:
@@ -131,25 +143,26 @@ def _over_held_rows(view: View, influences: Sequence[Influence]) -> _Added:
     group = rows.values([NARROW_GROUP], keep)[0].to_numpy()
     unit, of_unit, loose = view.cluster_numbers(cluster) if cluster else (group, np.arange(view.group_count), group[:0])
 
-    def adding(span: slice) -> Callable[[Array], Array]:
-        if len(of_unit) == 1:
-            return partial(np.sum, keepdims=True)
-        return partial(np.bincount, unit[span].astype(np.intp), minlength=len(of_unit))
-
     distinct, places = _distinct(influences)
-    values = rows.values(distinct, keep)
+    values, unit = rows.values(distinct, keep), unit.astype(np.intp) if cluster else unit
 
-    def sums_of(influence: Influence, own: Sequence[int]) -> Sums:
-        def of_span(span: slice) -> Sums:
-            given = [as_array(values[at].slice(span.start, span.stop - span.start)) for at in own]
-            if influence.discrete:
+    def of_span(i: int, span: slice) -> Sums:
+        pull = np.empty(span.stop - span.start)
+
+        def fill(part: slice) -> None:
+            given = [as_array(values[at].slice(span.start + part.start, part.stop - part.start)) for at in places[i]]
+            if influences[i].discrete:
                 given = [column.astype(np.intp) for column in given]
-            pull = influence.at(group[span].astype(np.intp), *given)
-            return _added(adding(span), pull, [None if p is None else p[span] for p in powers], bool(cluster))
+            pull[part] = influences[i].at(group[span][part].astype(np.intp), *given)
 
-        # Each span has its own sum for every unit, so it is no shorter than those are many.
-        parts = in_parallel(of_span, spans(len(group), max(_SPAN, 2 * len(of_unit))), len(group))
-        return Sums(*map(sum, zip(*((p.second, p.plain, p.absolute, p.fourth) for p in parts), strict=True)))  # type: ignore[arg-type]
+        in_parallel(fill, spans(len(pull), _SPAN), len(pull))
+        add = partial(_by_unit, unit[span], len(of_unit))
+        return _added(add, pull, [None if power is None else power[span] for power in powers], bool(cluster))
+
+    def sums_of(i: int) -> Sums:
+        # Each span has its own sum for every unit, so it is far longer than those are many.
+        parts = in_parallel(partial(of_span, i), spans(len(group), max(_SPAN, 5 * len(of_unit))), len(group))
+        return reduce(operator.add, parts)
 
     weight, square = (np.bincount(unit, power, len(of_unit)) if cluster else loose for power in powers[:2])
-    return Units(of_unit, loose, weight, square), map(sums_of, influences, places)
+    return Units(of_unit, loose, weight, square), sums_of

@@ -1,10 +1,11 @@
 """The variance of any estimate: its influence, summed within each row or cluster, squared and added up."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from polareval.engine.reduce.sides import in_parallel, per_member
 from polareval.engine.reduce.view import View
 from polareval.engine.stats.influence import Influence, Sums, Units, added_up
 from polareval.engine.stats.intervals import Array, Noise, quiet
@@ -31,10 +32,16 @@ def unbiased(size: Array) -> Array:
 
 def variances(view: View, influences: Sequence[Influence]) -> list[Variance]:
     found: dict[Influence, Variance] = {}
-    for chosen, units, sums in added_up(view, influences):
-        finish = (_Clusters if view.table.cluster else _Rows)(view, units).variance
-        found |= {influence: finish(own, influence.corrected) for influence, own in zip(chosen, sums, strict=True)}
+    for chosen, (units, sums_of) in added_up(view, influences):
+        found |= zip(chosen, _finished(view, chosen, units, sums_of), strict=True)
     return [found[influence] for influence in influences]
+
+
+def _finished(view: View, chosen: Sequence[Influence], units: Units, sums_of: Callable[[int], Sums]) -> list[Variance]:
+    finish = (_Clusters if view.table.cluster else _Rows)(view, units).variance
+    return in_parallel(
+        quiet(lambda i: finish(sums_of(i), chosen[i].corrected)), range(len(chosen)), 4 * len(units.group)
+    )
 
 
 @quiet
@@ -79,10 +86,12 @@ class _Clusters:
 
     @quiet
     def __init__(self, view: View, units: Units) -> None:
-        self.group, self.groups, self.sizes, self.loose = units.group, view.group_count, view.tally.sizes, units.loose
-        total = self._by_group(units.weight)
-        self.leverage = np.where(self.loose, 0, units.weight / total[self.group])
-        self.units = np.nan_to_num(total**2 / self._by_group(np.where(self.loose, units.square, units.weight**2)))
+        self.sizes, self.loose = view.tally.sizes, np.flatnonzero(units.loose)
+        self.starts = units.group.searchsorted(np.arange(view.group_count + 1))
+        total, squares = self._by_group(units.weight), units.weight**2.0
+        self.stretch = 1 / (1 - units.weight / per_member(total, self.starts))  # 1 over 1 - leverage
+        squares[self.loose] = units.square[self.loose]
+        self.units = np.nan_to_num(total**2 / self._by_group(squares))
 
     @quiet
     def variance(self, sums: Sums, corrected: bool) -> Variance:
@@ -92,18 +101,21 @@ class _Clusters:
         the rows that matter, such as the positives, their pulls cancel however alike the rows are. So each
         also counts as if its rows pulled one way, times its share of the pull, which vanishes with many.
         """
-        plain, absolute, second = sums.plain, sums.absolute, sums.second
-        hidden = np.nan_to_num(absolute**2 / self._by_group(absolute)[self.group])
-        squares = np.where(self.loose, second, plain**2 / (1 - self.leverage) + hidden**2)
+        loose, alike = self.loose, sums.absolute**2
+        absolute, second = self._by_group(sums.absolute), self._by_group(sums.second)
+        hidden = alike * per_member(np.nan_to_num(1 / absolute, posinf=0), self.starts)
+        squares = sums.plain**2 * self.stretch + hidden**2
+        squares[loose] = alike[loose] = sums.second[loose]
         value = self._by_group(squares)
-        scatter = self._by_group(np.where(self.loose, 0, squares**2)) - value**2 / np.bincount(
-            self.group, None, self.groups
-        )
+        squares[loose] = 0
+        scatter = self._by_group(squares**2) - value**2 / np.diff(self.starts)
         freedom = np.where(scatter > 0, np.minimum(2 * value**2 / scatter, self.units - 1), self.units - 1).clip(1)
-        of_rows = self._by_group(second) * (1 if corrected else unbiased(self.sizes))
-        alike = self._by_group(np.where(self.loose, second, absolute**2))
-        carriers, value = self._by_group(absolute) ** 2 / alike, np.where(self.units > 1 + 1e-9, value, np.nan)
-        return Variance(value, of_rows, freedom, self.units, carriers, alike / self._by_group(second))
+        of_rows, alike = second * (1 if corrected else unbiased(self.sizes)), self._by_group(alike)
+        value = np.where(self.units > 1 + 1e-9, value, np.nan)
+        return Variance(value, of_rows, freedom, self.units, absolute**2 / alike, alike / second)
 
     def _by_group(self, amounts: Array) -> Array:
-        return np.bincount(self.group, amounts, self.groups)
+        """The units of a group lie together."""
+        sums, filled = np.zeros(len(self.sizes)), np.diff(self.starts) > 0
+        sums[filled] = np.add.reduceat(amounts, self.starts[:-1][filled])
+        return sums
