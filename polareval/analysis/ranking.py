@@ -14,6 +14,7 @@ from polareval.analysis.grouping import key_of
 from polareval.engine.metrics import registry
 from polareval.engine.metrics.base import AnyMetric
 from polareval.engine.metrics.counts import CountMetric, Metric
+from polareval.engine.metrics.operating import at_point
 from polareval.engine.metrics.registry import Name
 from polareval.engine.stats import significance
 from polareval.inputs.table import Table
@@ -24,6 +25,7 @@ _MOST_FOLDS = 20
 _DISTORTION = 0.01  # pooling moves a value by less than this even where the folds' scales agree
 # Highest where as many rows are flagged as are positive. A metric that an extreme threshold wins is compared there.
 BREAK_EVEN = Metric("break_even", lambda c: -(c.fp - c.fn).abs(), higher_is_better=True)
+_UNEVEN = 0.01  # of the positives: by how many a cut may miss that
 _STANDINGS: dict[str, Any] = {
     "model": pl.String,
     **dict.fromkeys(("value", "lower", "upper"), pl.Float64),
@@ -44,6 +46,7 @@ class Contest:
     searches: dict[str, Row]  # for the others, where the contest needs decisions, a row of `best_threshold`
     estimates: dict[str, dict[str, Row]]  # the metric and the rules' metrics, by model and name
     by_fold: pl.DataFrame | None  # each fold's values, where the folds decide
+    ties_shared: bool  # whether the metric is the one asked for at an operating point, as no cut breaks even
 
     @cached_property
     def standings(self) -> pl.DataFrame:
@@ -82,10 +85,15 @@ def contest(table: Table, name: Name | None = None, require: Require = ()) -> Co
     metric.merit(np.ones(1))  # refuses a metric with no direction, before any work
     table, overlap = judging.on_shared_rows(table)
     risks = [model.name for model in table.models if model.name not in decided]
-    searches: dict[str, Row] = {}
+    searches, shared = dict[str, Row](), None
     wanted = list({m.name: m for m in [*(rule.metric for rule in rules), metric]}.values())
     if risks and table.binary and any(m.needs_threshold for m in wanted):
-        table, searches = _cut(table, risks, metric, [rule for rule in rules if rule.metric.needs_threshold])
+        limits = [rule for rule in rules if rule.metric.needs_threshold]
+        cut, searches = _cut(table, risks, metric, limits)
+        if not decided and search_metric(metric, limits) is BREAK_EVEN and (shared := _sharing_ties(metric, searches)):
+            metric, searches, wanted = shared, {}, [*wanted[:-1], shared]
+        else:
+            table = cut
 
     estimates = _estimates(table, wanted, searches)
     by_fold = _contradicting_folds(table, metric, [rows[metric.name] for rows in estimates.values()])
@@ -93,7 +101,7 @@ def contest(table: Table, name: Name | None = None, require: Require = ()) -> Co
         for row in folds.cv_summary(table, [metric]).iter_rows(named=True):
             mean = {"value": row["mean"], "lower": row["lower"], "upper": row["upper"]}
             estimates[row["model"]][metric.name] |= mean | {"note": "the mean over folds, whose scores do not pool"}
-    return Contest(table, metric, rules, overlap, decided, searches, estimates, by_fold)
+    return Contest(table, metric, rules, overlap, decided, searches, estimates, by_fold, shared is not None)
 
 
 def _estimates(table: Table, wanted: Sequence[AnyMetric], searches: dict[str, Row]) -> dict[str, dict[str, Row]]:
@@ -117,6 +125,8 @@ def _standing(contest: Contest, name: str) -> Row:
     if search:
         held_out = ", held out by fold" if search["held_out"] else ""
         notes.append(search["note"] if unreachable else f"at a threshold of its own, {search['threshold']:g}{held_out}")
+    if contest.ties_shared:
+        notes.append(f"as {contest.metric.name}, which flags as many rows as are positive and shares out ties")
     if contest.overlap == "shared":
         notes.append(f"on the {own['n']:,} rows that every model has")
     elif contest.overlap == "different":
@@ -161,6 +171,17 @@ def _cut(
         models.append(model)
     searches = {name: row | {"held_out": bool(unseen)} for name, row in best.items()}
     return replace(table, models=tuple(models)), searches
+
+
+def _sharing_ties(metric: AnyMetric, searches: dict[str, Row]) -> AnyMetric | None:
+    """Where ties keep some model's cut from breaking even, the metric at the point that shares them out."""
+    found = [row for row in searches.values() if row["threshold"] is not None]
+    if all(abs(row["fp"] - row["fn"]) <= _UNEVEN * (row["tp"] + row["fn"]) for row in found):
+        return None
+    positives, negatives = found[0]["tp"] + found[0]["fn"], found[0]["fp"] + found[0]["tn"]
+    given = f"{100 * positives / (positives + negatives):.3g}%"
+    share = float(given[:-1]) / 100
+    return at_point(registry.counted(metric), f"{metric.name}@top={given}", "top", share, given) if share else None
 
 
 def _contradicting_folds(table: Table, metric: AnyMetric, pooled: Sequence[Row]) -> pl.DataFrame | None:

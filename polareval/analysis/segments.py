@@ -85,7 +85,8 @@ def gaps(
                     "groups": int(fit.sum()),
                 }
                 if fit.sum() < 2:
-                    rows.append(row | {"note": "; ".join(filter(None, ["fewer than two groups to compare", note]))})
+                    few = "; ".join(filter(None, ["fewer than two groups to compare", note]))
+                    rows.append(row | {"note": metric.on(table).obstacle(view.model) or few})
                 else:
                     rows.append(row | gap_among(one.take(fit), groups[fit], z, clearest) | {"note": note})
     found = pl.DataFrame(rows, schema=_GAP_COLUMNS).fill_nan(None)

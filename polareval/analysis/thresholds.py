@@ -222,7 +222,9 @@ def _price_of_margin(sweep: Sweep, metric: CountMetric, rules: Rules, best: Arra
     for own, safe, risky in zip(values, metric.values(kept), metric.values(bold), strict=True):
         margins = " and ".join(f"{rule.metric.name} is {value:.3g}" for rule, value in zip(rules, own, strict=True))
         price = f"without that margin {metric.name} would be {risky:.3f}{pointer}"
-        texts.append(f"{margins}, so that new rows meet the limit too; {price}" if abs(risky - safe) > 1e-12 else "")
+        texts.append(
+            f"{margins}, so that new rows like these meet the limit too; {price}" if abs(risky - safe) > 1e-12 else ""
+        )
     return np.array(texts, object)
 
 

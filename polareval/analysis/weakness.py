@@ -94,6 +94,11 @@ def weak_segments(
     return pl.DataFrame(rows, schema=schema, orient="row").fill_nan(None)
 
 
+def pools_the_rest(metric: AnyMetric, table: Table) -> bool:
+    """Whether `rest` is the metric on all other rows. If not, it is the mean over the segments on the same columns."""
+    return isinstance(metric.on(table), CountMetric) and not table.multilabel
+
+
 def _searchable(name: Name, table: Table) -> AnyMetric:
     metric = registry.for_groups(registry.single(name, table))
     if metric.inflated_by_noise:
@@ -141,8 +146,8 @@ class _Search:
         """Among the rows outside the segments `without`."""
         if (*subsets, without) not in self.done:
             least = 0 if without else self.min_rows
-            if isinstance(self.metric, CountMetric) and not self.view.table.multilabel:
-                found = self._from_counts(self.metric, subsets, without, least)
+            if pools_the_rest(self.metric, self.view.table):
+                found = self._from_counts(registry.counted(self.metric), subsets, without, least)
             else:
                 found = {
                     s: t for subset in subsets for s, t in self._from_scores(subset, without).items() if t.n >= least

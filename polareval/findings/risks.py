@@ -24,8 +24,9 @@ _GLOSSES = {
 
 
 def found_in(study: Study, name: str) -> Iterator[Finding]:
-    yield from _ranking(study, name)
-    if name not in study.shown or not study.gives_risks(name):
+    yield from (ranking := list(_ranking(study, name)))
+    inverted = any(finding.code == "inverted_scores" for finding in ranking)  # which no recalibration should hide
+    if inverted or name not in study.shown or not study.gives_risks(name):
         return
     subject, advice = f"The probabilities of {quoted(name)}", "Recalibrate them before they are read as risks."
     if found := faults(study, name):

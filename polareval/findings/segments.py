@@ -6,6 +6,7 @@ import polars as pl
 
 from polareval.analysis import segments
 from polareval.analysis.levels import FEW_ROWS, POOLED
+from polareval.analysis.weakness import pools_the_rest
 from polareval.findings.formats import count, number, percent, printable, share
 from polareval.findings.results import Row
 from polareval.findings.risks import expected_against_seen, odds_factor
@@ -36,12 +37,13 @@ def found_in(study: Study, name: str) -> Iterator[Finding]:
 
 
 def _weak_segments(study: Study, name: str) -> Iterator[Finding]:
-    found = []
+    found, pooled = [], pools_the_rest(study.steady_metric, study.table)
+    rest = "on the rest" if pooled else "on average in the other such groups"
     for row in study.weak:
         if row["model"] == name and abs(row["difference"]) >= SHORTFALL and row["p_adjusted"] < 2 * study.blame:
             figures = (
                 f"On those {count(row['n'])} rows its {spoken(study.steady_metric)} is {estimated(row)}, "
-                f"against {number(row['rest'])} on the rest ({chance(row['p_adjusted'])})."
+                f"against {number(row['rest'])} {rest} ({chance(row['p_adjusted'])})."
             )
             severity = _severity(study, row, grave=abs(row["difference"]) >= GRAVE_SHORTFALL)
             claim, evidence = (

@@ -165,7 +165,9 @@ def _terms(study: Study) -> str:
         texts.append("Each tag is cut at 0.5, as no threshold was given.")
     if search := contest.searches.get(study.leader):
         even = search_metric(study.metric, study.count_rules) is BREAK_EVEN
-        where = "where it flags as many rows as are positive" if even else "at its own best threshold"
+        where = (
+            "where it comes nearest to flagging as many rows as are positive" if even else "at its own best threshold"
+        )
         held_out = ", and tried on held-out folds" if search["held_out"] else ""
         subject = "Each model is" if contest.searches.keys() - {study.leader} else "It is"
         texts.append(

@@ -147,3 +147,8 @@ def test_totals_and_biased_metrics_compare_no_groups():
     for call in (lambda: ev.weak_segments(savings), lambda: ev.gaps("plan", "tp"), lambda: ev.weak_segments("ks")):
         with pytest.raises(pe.PolarevalError, match=r"a total|by chance"):
             call()
+
+
+def test_gaps_in_decisions_ask_for_the_threshold_that_they_lack():
+    frame = pl.DataFrame({"y": [0, 1] * 40, "s": range(80), "g": ["a", "a", "b", "b"] * 20})
+    assert "give threshold=" in pe.evaluate(frame, "y", score="s").gaps("g")["note"][0]

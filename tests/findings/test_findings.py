@@ -238,3 +238,15 @@ def test_the_tag_that_is_guessed_and_the_tag_that_is_overrated_are_named(said, h
     found = said(pe.evaluate(rows, {tag: tag for tag in probabilities}, probabilities=probabilities))
     assert "1 of the 3 tags. For “guessed”" in found["weak_class"]["text"]
     assert f"is {rows['y'].sum() / rows['high'].sum():.3f} for “overrated”;" in found["miscalibrated"]["text"]
+
+
+def test_inverted_scores_are_not_sent_for_recalibration(said, healthy):
+    found = said(pe.evaluate(healthy().with_columns(s=1 - pl.col("s")), "y", score="s"))
+    assert "inverted_scores" in found and "miscalibrated" not in found
+
+
+@pytest.mark.parametrize(("threshold", "words"), [(None, "on average in the other such groups"), (0.3, "on the rest")])
+def test_a_weak_segment_says_what_it_is_set_against(said, healthy, threshold, words):
+    rows = broken_where(healthy(), pl.col("region") == "west")
+    found = said(pe.evaluate(rows, "y", score="s", segments="region", threshold=threshold))
+    assert words in found["weak_segment"]["text"]

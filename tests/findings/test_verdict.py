@@ -108,6 +108,19 @@ def test_flagging_more_does_not_win_on_recall(healthy):
     assert ranked.select("model", "value").row(0) == ("s", approx(top["y"].mean()))
 
 
+@pytest.mark.parametrize("metric", ["recall", "precision", pe.Metric("caught", lambda c: c.tp / (c.tp + c.fn))])
+def test_tied_scores_do_not_win_by_flagging_more_or_fewer(metric):
+    score = np.arange(1000) / 1000
+    label = (np.arange(1000) % 10 < 10 * score.round(1) - 1) & (score > 0.1)
+    scores = {"capped": np.minimum(score, 0.3), "top only": score * (score > 0.97), "good": score}
+    evaluation = pe.evaluate(label=label, score=scores)
+    ranked, positives = evaluation.rank(metric), label.sum()
+    assert ranked.select("model", "value").row(0) == ("good", approx(label[-positives:].mean(), abs=0.002))
+    assert ranked.filter(model="capped")["value"].item() == approx(label[300:].mean(), abs=0.002)
+    assert "shares out ties" in ranked["note"][0]
+    assert evaluation.findings(metric).row(0)[:3] == ("clear_lead", "info", "good")
+
+
 def test_a_chosen_threshold_is_not_moved(healthy):
     rows = healthy()
     ranked = pe.evaluate(rows, "y", score="s", threshold=0.7).rank("recall")

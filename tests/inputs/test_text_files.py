@@ -128,6 +128,7 @@ FAULTY = {
     ),
     "a row of units": (CLEAN.replace("city\n", "city\n,%,\n"), 'line 2, column "score": "%"'),
     "a row of totals": (with_notes("a", "b", "c") + "Total,2,1.5,\n", "ends with a row of totals"),
+    "a full row of totals": ("city,y,score\na,0,0.2\nb,1,0.7\nc,1,0.5\nTotal,2,1.4\n", "ends with a row of totals"),
     "a late byte of another encoding": (MANY.encode() + b"1,0.5,Z\xfcrich\n", "--encoding cp1252"),
     "a misspelt column": (CLEAN.replace("score", "scores"), 'no column "score". Did you mean "scores"'),
     "a column twice": (with_notes(1, 2, 3).replace("note", "score"), '"score" could be any of 2 columns'),
@@ -296,3 +297,4 @@ def test_names_that_look_like_patterns_are_literal(rows):
 
 def test_a_value_called_total_is_no_row_of_totals(rows):
     assert rows("y,note\ntotal,a\ntotal,\n", kinds={"y": "label"}) == [("total",), ("total",)]
+    assert rows("y,score\ndate,0.4\nshop,0.7\ntotal,0.9\n", kinds={"y": "label"})[-1] == ("total",)

@@ -41,7 +41,7 @@ def test_values_are_written_one_way(form, value, text):
 
 @given(st.floats(-1e12, 1e12, allow_subnormal=False))
 def test_a_threshold_as_printed_still_passes_the_score_that_it_came_from(score):
-    printed = float(formats.cutoff(score).replace("−", "-"))
+    printed = float(formats.cutoff(score).replace("−", "-").replace(",", ""))
     assert printed <= score or np.float32(printed) == score
     assert printed == pytest.approx(score, rel=1e-3)
 

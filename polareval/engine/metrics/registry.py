@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any, TypeAlias, cast
@@ -66,10 +67,11 @@ def single(name: Name, table: Table) -> AnyMetric:
     """A metric that gives one number for each model and group."""
     metric = resolve(name)
     if metric.per_class and table.positive is None:
-        raise PolarevalError(
-            f'"{metric.name}" has a value for each class. Use an average such as '
-            f'"{metric.name if metric.name in REGISTRY else "f1"}_macro", or name a class with positive= (--positive).'
-        )
+        advice = "Name a class with positive= (--positive)"
+        with suppress(PolarevalError):
+            average = _averaged(metric, "macro").name if metric.name in REGISTRY else "f1_macro"
+            advice += f', or use an average such as "{average}"'
+        raise PolarevalError(f'"{metric.name}" has a value for each class. {advice}.')
     return metric
 
 

@@ -61,7 +61,7 @@ def _side_by_side(first: View, second: View) -> tuple[View, View]:
     for name, clashes in wide.collect(wide.lazy.select(**differing)).row(0, named=True).items():
         if clashes:
             raise PolarevalError(
-                f'Cannot pair "{names[0]}" with "{names[1]}": for {clashes:,} values of "{table.id}" '
+                f'Cannot pair "{names[0]}" with "{names[1]}": for {clashes:,} of the values of "{table.id}" '
                 f"their rows have a different {name.rstrip('0123456789')}."
             )
     shared = replace(

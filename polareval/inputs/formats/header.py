@@ -67,6 +67,18 @@ def header_row(rows: Sequence[Sequence[str]], wanted: Sequence[str]) -> int:
 def refuse_totals(last: Sequence[str], sample: Sequence[Sequence[str]], name: str) -> None:
     """A row of sums would pass for one more prediction, or even for one more class."""
     filled = [cell.strip() for cell in last if cell.strip()]
-    summing = 0 < len(filled) < len(last) and re.fullmatch(r"(?i)(grand )?(totals?|sum):?", filled[0])
-    if summing and not any(filled[0] in row for row in sample[:-1]):  # else it is a value like any other
+    if not filled or not re.fullmatch(r"(?i)(grand )?(totals?|sum):?", filled[0]):
+        return
+    if any(filled[0] in row for row in sample[:-1]):  # then it is a value like any other
+        return
+    if len(filled) < len(last) or any(_could_be_sum(last, sample[:-1], at) for at in range(len(last))):
         raise PolarevalError(f'{name} ends with a row of totals ("{filled[0]}"). Delete that row.')
+
+
+def _could_be_sum(last: Sequence[str], above: Sequence[Sequence[str]], column: int) -> bool:
+    """Of a column's cells, of which `above` may hold only the first."""
+    try:
+        total, *parts = (float(row[column].replace(",", ".")) for row in (last, *above) if "".join(row[column:][:1]))
+    except ValueError:
+        return False
+    return bool(parts) and total > max(parts) and total >= 0.99 * sum(parts)

@@ -4,6 +4,7 @@ import polars as pl
 
 from polareval.analysis import segments as analysis
 from polareval.analysis.levels import FEW_ROWS, POOLED, is_small
+from polareval.analysis.weakness import pools_the_rest
 from polareval.engine.metrics.base import AnyMetric
 from polareval.findings.formats import printable
 from polareval.findings.results import unique
@@ -59,9 +60,10 @@ def _telling(study: Study, levels: pl.DataFrame) -> list[str]:
 
 def _weak(study: Study) -> Block:
     overlaps = ", and every overlap of two groups," if study.table.segments[1:] else ""
+    pooled = pools_the_rest(study.steady_metric, study.table)
+    rest = "the rest of the rows" if pooled else "the mean of the other such groups"
     intro = (
-        f"Every group of {FEW_ROWS} rows or more{overlaps} was tested against the rest of the rows "
-        f"on {spoken(study.steady_metric)}."
+        f"Every group of {FEW_ROWS} rows or more{overlaps} was tested against {rest} on {spoken(study.steady_metric)}."
     )
     if not study.weak:
         return Block(intro=f"{intro} None does markedly worse beyond noise for {listed(study.contenders)}.")
@@ -82,7 +84,7 @@ def _weak(study: Study) -> Block:
         columns=[
             Column("n", "Rows", "count"),
             Column.of(study.steady_metric),
-            Column("rest", "The rest"),
+            Column("rest", "The rest" if pooled else "The others"),
             Column("difference", "Difference", "signed"),
             Column("p_adjusted", "Adjusted p", "p_value"),
         ],
