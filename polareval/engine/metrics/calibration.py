@@ -22,7 +22,8 @@ from polareval.engine.stats.variance import unbiased
 from polareval.inputs.table import Model
 
 _ECE_BINS = 10
-_MERGED, _PART = 5_000, 1 << 15  # rows of a long side: for the start of its fit, and at a time
+_PART = 1 << 16  # rows of a long side at a time
+_CELL_WIDTH, _FEWEST_CELLS = 0.002, 2_000  # on the logit scale, and for a side of a group
 
 
 def uniform_bin(score: pl.Expr, bins: int) -> pl.Expr:
@@ -143,9 +144,7 @@ def _refits(metrics: Sequence[Recalibration], sweep: Sweep) -> list[_Refit]:
         if free:  # where one threshold parts the classes, a steeper line always fits better
             possible &= (negatives.highest > positives.lowest) & (positives.highest > negatives.lowest)
         start = np.where(possible[:, None], [0.0, 1.0] if free else [0.0], np.nan)
-        fit = _settled([part for side in sides for part in side.outcomes(free, merged=True)], start, sides)
-        if any(side.long for side in sides):
-            fit = newton([part for side in sides for part in side.outcomes(free)], fit.coefficients, 1e-4)
+        fit = _settled([side.outcomes(free) for side in sides], start, sides)
         direction = fit.inverse[:, -1]
         variance = np.einsum("gi,gij,gj->g", direction, fit.scatter, direction) * unbiased(size)
         left_out = positives.left_out | negatives.left_out
@@ -180,53 +179,71 @@ def _pull(coefficients: Array, direction: Array) -> Callable[[Array, Array, Arra
 
 
 class _Logits:
-    """One side of a sweep on the logit scale. A long one is in parts, which stay in the processor's cache."""
+    """One side of a sweep on the logit scale."""
 
     @quiet
     def __init__(self, side: Side, hit: bool) -> None:
-        rows = len(side.scores)
-        self.hit, self.long = hit, len(side.starts) == 2 and rows > 2 * _MERGED
-        self.parts = in_parallel(partial(_Part, side), spans(rows, _PART if self.long else rows), rows)
-        lowest, highest, total, square, outside = np.moveaxis(np.array([part.summary for part in self.parts]), 1, 0)
+        rows, groups = len(side.scores), len(side.starts) - 1
+        cut = spans(rows, _PART if groups == 1 else rows)
+        parts = in_parallel(partial(_Part, side, 1 + rows // groups // _FEWEST_CELLS), cut, rows)
+        lowest, highest, total, square, outside = np.moveaxis(np.array([part.summary for part in parts]), 1, 0)
         self.lowest, self.highest, self.total = np.fmin.reduce(lowest), np.fmax.reduce(highest), total.sum(axis=0)
         self.size = np.where(self.total > 0, self.total**2 / square.sum(axis=0), 0)
-        self.left_out = outside.sum(axis=0) > 1
+        self.hit, self.left_out = hit, outside.sum(axis=0) > 1
+        self.points, self.starts = (
+            np.hstack([part.points for part in parts]),
+            np.sum([part.starts for part in parts], axis=0),
+        )
 
-    def outcomes(self, free_slope: bool, *, merged: bool = False) -> list[Outcomes]:
-        """`merged`, for a start, takes each run of neighbours on a long side as one row."""
-        parts = [(part.values, part.weights, part.squares, part.starts) for part in self.parts]
-        if merged and self.long:
-            run = sum(len(part.values) for part in self.parts) // _MERGED
-            values, weights = map(np.concatenate, zip(*(part.merged(run) for part in self.parts), strict=True))
-            parts = [(values, weights, weights, np.array([0, len(values)]))]
-        if free_slope:
-            return [Outcomes(self.hit, [values], 0.0, *rest) for values, *rest in parts]
-        return [Outcomes(self.hit, [], values, *rest) for values, *rest in parts]
+    def outcomes(self, free_slope: bool) -> Outcomes:
+        values, weights, squares = self.points
+        features, offset = ([values], 0.0) if free_slope else ([], values)
+        return Outcomes(self.hit, features, offset, weights, squares, self.starts)
 
 
 class _Part:
     """All of a side, or a span of its one group. End marks, and risks of 0 or 1, weigh nothing."""
 
     @quiet
-    def __init__(self, side: Side, span: slice) -> None:
+    def __init__(self, side: Side, run: int, span: slice) -> None:
         self.starts = side.starts.clip(span.start, span.stop) - span.start
         values, firsts = logit(side.scores[span].astype(float, copy=False)), self.starts[:-1]
         weights = side.own_weights(span)
         squares = weights if side.squares is side.weights else side.own_weights(span, squared=True)
-        if len(outside := np.flatnonzero(~np.isfinite(values))):
-            values[outside], weights, squares = np.nan, weights.copy(), squares.copy()
-            weights[outside] = squares[outside] = 0
+        outside = np.flatnonzero(~np.isfinite(values))
+        values[outside] = np.nan
         ends = np.fmin.reduceat(values, firsts), np.fmax.reduceat(values, firsts)
+        cells = np.floor(values / _CELL_WIDTH)
+        opens = np.append(True, cells[1:] != cells[:-1])
+        opens[::run] = True
+        values[outside] = weights[outside] = squares[outside] = 0
         sums = np.add.reduceat(weights, firsts), np.add.reduceat(squares, firsts)
-        values[outside] = 0
-        self.values, self.weights, self.squares = values, weights, squares
         self.summary = [*ends, *sums, np.diff(outside.searchsorted(self.starts))]
+        if 3 * np.count_nonzero(opens) < len(values):
+            (firsts,) = opens.nonzero()
+            self.points, self.starts = (
+                _two_for_each(firsts, values, weights, squares),
+                2 * firsts.searchsorted(self.starts),
+            )
+        else:
+            self.points = np.array([values, weights, squares])
 
-    @quiet
-    def merged(self, run: int) -> tuple[Array, Array]:
-        firsts = np.arange(0, len(self.values), run)
-        weights, sums = (np.add.reduceat(part, firsts) for part in (self.weights, self.weights * self.values))
-        return np.nan_to_num(sums / weights), weights
+
+def _two_for_each(firsts: Array, values: Array, weights: Array, squares: Array) -> Array:
+    """For each cell of neighbours, two points with its mean and spread: their values, weights and squared weights.
+
+    That moves a fit by about 1e-13, and even one with a slope of 100 by under a millionth.
+    """
+    apart = values - np.repeat(values[firsts], np.diff(firsts, append=len(values)))
+    moment = weights * apart
+    weight, square, first, second = (
+        np.add.reduceat(part, firsts) for part in (weights, squares, moment, moment * apart)
+    )
+    mean = np.nan_to_num(first / weight)
+    spread = np.sqrt(np.nan_to_num(second / weight - mean**2).clip(0))
+    points = np.repeat([values[firsts] + mean, weight / 2, square / 2], 2, axis=1)
+    points[0] += np.outer(spread, [-1, 1]).ravel()
+    return points
 
 
 _REFIT: dict[str, Any] = {

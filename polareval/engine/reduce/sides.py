@@ -165,6 +165,6 @@ class Side:
         """The weight at each of these places by itself. That of an end mark means nothing."""
         sums = self.squares if squared else self.weights
         if sums is None:
-            return np.broadcast_to(1.0, span.stop - span.start)
+            return np.ones(span.stop - span.start)
         following = sums[span.start + 1 : span.stop + 1]
         return np.asarray(sums[span] - (following if span.stop < len(sums) else np.append(following, 0)))

@@ -206,7 +206,7 @@ class View:
     def tally(self) -> Tally:
         return self._counted[1]
 
-    @cached_property
+    @property  # not a cached one, whose lock under Python 3.11 could deadlock with that of `rows`
     def _counted(self) -> tuple[pl.DataFrame, Tally]:
         if self.unscaled is not None:
             return self.unscaled._counted

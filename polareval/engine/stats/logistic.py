@@ -9,7 +9,7 @@ import numpy as np
 from polareval.engine.reduce.sides import in_parallel, per_member
 from polareval.engine.stats.intervals import Array, quiet
 
-_MOST_STEPS = 100
+_MOST_STEPS, _TOLERANCE = 100, 1e-7
 
 
 @quiet
@@ -44,7 +44,7 @@ class Logistic:
 
 
 @quiet
-def newton(parts: Sequence[Outcomes], start: Array, tolerance: float = 1e-7) -> Logistic:
+def newton(parts: Sequence[Outcomes], start: Array) -> Logistic:
     """The last step, which is within the tolerance, leaves an error of about its square."""
     coefficients, step, best = start.astype(float), np.zeros(start.shape), np.full(len(start), -np.inf)
     for _ in range(_MOST_STEPS):
@@ -55,7 +55,7 @@ def newton(parts: Sequence[Outcomes], start: Array, tolerance: float = 1e-7) -> 
         best = np.where(worse, best, likelihood)
         step = np.where(worse[:, None], step / 2, np.einsum("gij,gj->gi", inverse, gradient))
         coefficients += np.where(worse[:, None], -step, step)
-        moving = worse | (np.abs(step) > tolerance * (1 + np.abs(coefficients))).any(axis=1)
+        moving = worse | (np.abs(step) > _TOLERANCE * (1 + np.abs(coefficients))).any(axis=1)
         if not moving.any():
             break
     return Logistic(np.where(moving[:, None], np.nan, coefficients), inverse, scatter)
