@@ -11,7 +11,7 @@ import polars as pl
 
 from polareval.engine.reduce import grid
 from polareval.engine.reduce.groups import GROUP, NARROW_GROUP
-from polareval.engine.reduce.sides import Side, blocks, in_parallel, spans
+from polareval.engine.reduce.sides import Side, blocks, in_parallel, per_member, spans
 from polareval.engine.reduce.sorting import by_side, in_order, sorted_sides
 from polareval.engine.reduce.view import View
 from polareval.engine.stats.intervals import Array, quiet
@@ -54,7 +54,13 @@ class Sweep:
         places = np.empty(len(scores), np.int64)
 
         def locate(span: slice) -> None:
-            places[span] = self.negatives.locate(scores[span], starts.clip(span.start, span.stop) - span.start)
+            values, own = scores[span], starts.clip(span.start, span.stop) - span.start
+            new = values[1:] != values[:-1]
+            if 2 * np.count_nonzero(new) > len(values):
+                places[span] = self.negatives.locate(values, own)
+            else:  # tied scores are sought once
+                edges = np.flatnonzero(np.r_[True, new, True][: len(values) + 1])
+                places[span] = per_member(self.negatives.locate(values[edges[:-1]], edges.searchsorted(own)), edges)
 
         in_parallel(locate, spans(len(scores)), self.size)
         return places
@@ -91,9 +97,9 @@ def sweep_over(view: View, pairs: Pairs) -> Sweep:
 
 
 def _mostly_ties(view: View, score: pl.Expr) -> bool:
-    """Whether a sample has so few distinct scores that counting each is quicker than sorting them all."""
+    """Whether a sample has so few distinct scores that counting each is quicker than sorting them with weights."""
     rows = view.table.rows
-    if view.keys or rows.few or rows.height is None:
+    if view.factor() is None or view.keys or rows.few or rows.height is None:
         return False
     sample = rows.collect(rows.lazy.select(score.gather_every(rows.height // 10_000)))
     return sample.to_series().n_unique() <= _FEW_SCORES
