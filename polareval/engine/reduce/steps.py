@@ -35,7 +35,8 @@ class Steps:
         reach = sweep.reach()[low:high]
         self.scores, self._reach = (scores, reach) if len(first) == len(scores) else (scores[first], reach[first])
         self.starts = first.searchsorted(sweep.positives.starts - low)
-        self._first, self._low, self._high = first + low, low, low + len(scores)
+        first += low
+        self._first, self._low, self._high = first, low, low + len(scores)
         self._ties = np.flatnonzero(others.scores.take(self._reach) == self.scores)
         self._tie_starts = self._ties.searchsorted(self.starts)
         self._past = others.locate(self.scores[self._ties], self._tie_starts, "right")
