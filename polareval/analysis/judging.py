@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import partial
 from typing import Literal
 
 import polars as pl
@@ -33,13 +34,14 @@ def deciders(table: Table) -> frozenset[str]:
 
 def only_zero_and_one(table: Table, models: Sequence[Model]) -> set[str]:
     """Those of the models whose score is never anything else."""
-    between = {
-        f"of {model.name}": (model.keep & (model.score > 0) & (model.score < 1)).sum().cast(pl.Int64)
-        for model in models
-        if model.score is not None and model.probabilistic
-    }
-    counts = totals(table.rows, pl.lit(True), {}, between).row(0, named=True) if between else {}
-    return {model.name for model in models if counts.get(f"of {model.name}") == 0}
+
+    def between(model: Model) -> int:
+        assert model.score is not None
+        inside = model.keep & (model.score > 0) & (model.score < 1)
+        return int(totals(table.rows, pl.lit(True), {}, {"rows": inside.sum().cast(pl.Int64)}).item())
+
+    able = [model for model in models if model.score is not None and model.probabilistic]
+    return {model.name for model in able if not model.cache.get("between 0 and 1", partial(between, model))}
 
 
 def stated_costs(model: Model) -> float | None:

@@ -11,7 +11,7 @@ import polars as pl
 
 from polareval.engine.reduce import grid
 from polareval.engine.reduce.groups import GROUP, NARROW_GROUP
-from polareval.engine.reduce.sides import Side, blocks, in_parallel, spans
+from polareval.engine.reduce.sides import Side, blocks, in_parallel, per_member, spans
 from polareval.engine.reduce.sorting import by_side, in_order, sorted_sides
 from polareval.engine.reduce.view import View
 from polareval.engine.stats.intervals import Array, quiet
@@ -51,17 +51,19 @@ class Sweep:
 
     def _located(self) -> Array:
         scores, starts = self.positives.scores, self.positives.starts
+        places = np.empty(len(scores), np.int64)
 
-        def locate(span: slice) -> Array:
+        def locate(span: slice) -> None:
             values, own = scores[span], starts.clip(span.start, span.stop) - span.start
             new = values[1:] != values[:-1]
             if 2 * np.count_nonzero(new) >= len(new):
-                return self.negatives.locate(values, own)
-            edges = np.flatnonzero(np.r_[True, new, True])  # tied scores are sought once
-            return np.repeat(self.negatives.locate(values[edges[:-1]], edges.searchsorted(own)), np.diff(edges))
+                places[span] = self.negatives.locate(values, own)
+            else:  # tied scores are sought once
+                edges = np.flatnonzero(np.r_[True, new, True])
+                places[span] = per_member(self.negatives.locate(values[edges[:-1]], edges.searchsorted(own)), edges)
 
-        parts = in_parallel(locate, spans(len(scores)), self.size)
-        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+        in_parallel(locate, spans(len(scores)), self.size)
+        return places
 
     def parts(self) -> list["Sweep"]:
         """Its groups in blocks, which can be worked on one at a time."""

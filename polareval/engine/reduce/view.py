@@ -142,15 +142,16 @@ class View:
         if not self.keys:
             return rows.then(methodcaller("with_columns", __g=pl.lit(0, pl.UInt8)))
         keys, (first, *others) = {f"__{name}": key for name, key in self.keys.items()}, self.groups
+        narrow = pl.UInt16 if len(first) < 2**16 else pl.Int64  # a group-by on it is quicker by a third
         whole = not others and first.dtype.is_integer() and first.count() == len(first) > 0 and first[-1] < 2**63
         if whole and first[-1] - first[0] == len(first) - 1:  # folds and levels run without gaps, and need no join
             number = (self.by[0].cast(pl.Int64) - first[0]).clip(0, len(first) - 1).fill_null(0)
-            return rows.then(methodcaller("with_columns", __g=number))
+            return rows.then(methodcaller("with_columns", __g=number.cast(narrow)))
         known = self.groups.select(pl.all().name.prefix("__"), __number=pl.int_range(pl.len())).lazy()
 
         def step(frame: pl.LazyFrame) -> pl.LazyFrame:
             frame = frame.with_columns(**keys).join(known, list(keys), "left", nulls_equal=True, maintain_order="left")
-            return frame.with_columns(__g=pl.col("__number").fill_null(0)).drop("__number")
+            return frame.with_columns(__g=pl.col("__number").fill_null(0).cast(narrow)).drop("__number")
 
         return rows.then(step)
 
