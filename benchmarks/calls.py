@@ -42,6 +42,9 @@ WHOLE = {
     "decision_curve": lambda ev: ev.decision_curve(),
     "segments": lambda ev: ev.segments(),
     "weak_segments": lambda ev: ev.weak_segments(),
+    "trend": lambda ev: ev.trend(),
+    "samples": lambda ev: ev.samples(),
+    "plot.roc": lambda ev: ev.plot.roc(),
     "gaps": lambda ev: ev.gaps("region"),
     "errors": lambda ev: ev.errors(),
     "disagreements": lambda ev: ev.disagreements("a", "b"),
@@ -49,6 +52,7 @@ WHOLE = {
     "report": lambda ev: ev.report(Path(tempfile.gettempdir()) / "polareval-calls.html").unlink(),
 }
 ROLES = {"label": "y", "score": ["a", "b", "c"], "fold": "fold", "segments": ["region", "plan", "age"]}
+NEEDS = {"trend": {"time": "day", "every": "1w"}, "samples": {"sample": "part"}}
 DESIGNS = {"plain": {}, "groups": {}, "weights": {"weight": "w"}, "clusters": {"cluster": "customer"}}
 
 
@@ -59,7 +63,7 @@ def seconds(frame, name, design):
     best = np.inf
     for _ in range(3):
         start = time.perf_counter()
-        ev = pe.evaluate(frame, **ROLES, **DESIGNS[design])
+        ev = pe.evaluate(frame, **ROLES, **DESIGNS[design], **NEEDS.get(name, {}))
         GROUPED[name](ev, "shop" if design == "groups" else None) if name in GROUPED else WHOLE[name](ev)
         best = min(best, time.perf_counter() - start)
         if best > 0.5:
@@ -70,7 +74,14 @@ def seconds(frame, name, design):
 def table(rows):
     random = np.random.default_rng(1)
     extras = {"w": random.lognormal(size=rows), "shop": random.integers(200, size=rows)}
-    return tables.full(rows).hstack(pl.DataFrame({**extras, "customer": random.integers(rows // 10, size=rows)}))
+    extras["customer"] = random.integers(rows // 10, size=rows)
+    extras["day"] = pl.Series(random.integers(20_000, 20_365, size=rows)).cast(pl.Date)
+    extras["part"] = pl.Series(["train", "test"]).gather(random.integers(2, size=rows))
+    return tables.full(rows).hstack(pl.DataFrame(extras))
+
+
+def cell(times):
+    return "" if None in times else " / ".join(f"{float(f'{1000 * taken:.2g}'):,g}" for taken in times)
 
 
 def crowded():
@@ -103,9 +114,10 @@ def crowded():
 
 if __name__ == "__main__":
     print(crowded(), flush=True)
-    for rows in map(int, sys.argv[1:] or ["1000", "100000", "10000000"]):
-        frame, lines = table(rows), []
-        for name in [*GROUPED, *WHOLE]:
-            times = [seconds(frame, name, design) for design in DESIGNS]
-            lines.append([name, *("" if taken is None else f"{taken:.3g}" for taken in times)])
-        print(markdown([f"seconds for {rows:,} rows", *DESIGNS], lines), flush=True)
+    sizes = list(map(int, sys.argv[1:] or ["1000", "100000", "10000000"]))
+    frames = list(map(table, sizes))
+    lines = [
+        [name, *(cell([seconds(frame, name, design) for frame in frames]) for design in DESIGNS)]
+        for name in [*GROUPED, *WHOLE]
+    ]
+    print(markdown([f"ms for {' / '.join(f'{rows:,}' for rows in sizes)} rows", *DESIGNS], lines))

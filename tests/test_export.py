@@ -11,7 +11,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from polareval.export import csv_text, json_text
+from polareval.cli.output import as_table
+from polareval.export import csv_text, json_text, plain
 
 
 def cells(frame):
@@ -39,6 +40,40 @@ def test_json_has_no_token_outside_the_standard():
     assert [row["value"] for row in rows] == ["Infinity", "-Infinity", None, None, 0.1]
 
 
+def test_json_gives_back_every_kind_of_cell():
+    rows = [
+        {
+            'a "name"': "猫\n",
+            "n": 2**62,
+            "x": 1e-7,
+            "tags": ["a", None],
+            "part": {"p": 0.5},
+            "flag": True,
+            "none": None,
+        },
+        {'a "name"': "猫\n", "n": None, "x": 1e22, "tags": None, "part": {"p": None}, "flag": None, "none": None},
+    ]
+    assert json.loads(json_text(pl.DataFrame(rows))) == rows
+    assert json.loads(json_text(pl.DataFrame(rows).clear())) == []
+
+
+def test_a_name_that_looks_like_a_pattern_is_a_name_in_every_format():
+    frame = pl.DataFrame({"^a.*$": ["=x"], "*": [0.5]})
+    assert csv_text(frame) == "^a.*$,*\n'=x,0.5\n"
+    assert json.loads(json_text(frame)) == frame.to_dicts()
+    assert as_table(frame).split() == ["^a.*$", "*", "=x", "0.500"]
+
+
+def test_a_table_lines_up_in_any_script():
+    frame = pl.DataFrame({"class": ["猫", "e\u0301", None], "p_value": [1e-9, None, 0.0625], "n": [1, 20, 300]})
+    assert as_table(frame).split("\n") == [
+        "class  p_value    n",
+        "猫      <0.001    1",
+        "e\u0301            -   20",
+        "         0.062  300",
+    ]
+
+
 def test_json_takes_dates_decimals_and_numpy_values_at_any_depth():
     value = {
         date(2026, 3, 1): (
@@ -48,4 +83,4 @@ def test_json_takes_dates_decimals_and_numpy_values_at_any_depth():
             np.float32("nan"),
         )
     }
-    assert json.loads(json_text(value)) == {"2026-03-01": ["2026-03-01T02:00:00+00:00", 0.7, 3, None]}
+    assert plain(value) == {"2026-03-01": ["2026-03-01T02:00:00+00:00", 0.7, 3, None]}

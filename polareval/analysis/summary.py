@@ -3,7 +3,7 @@
 import polars as pl
 
 from polareval.analysis.results import metrics, per_class
-from polareval.export import table_text
+from polareval.export import table_text, terminal_text
 from polareval.inputs.table import Table
 
 _RATES = ("precision", "recall", "f1")
@@ -25,7 +25,8 @@ def _of_model(table: Table) -> str:
     foot = [["accuracy", "", "", values["accuracy"], _size(total)]]
     foot += [[kind, *(values[f"{rate}_{kind}"] for rate in _RATES), _size(total)] for kind in _AVERAGES]
     lines = [[table.models[0].name, *_RATES, "support"], *body, [""] * 5, *foot]
-    text = table_text(lines, [False, True, True, True, True])
+    cells = pl.DataFrame([list(map(terminal_text, line)) for line in lines], orient="row")
+    text = table_text(cells, [False, True, True, True, True])
     notes = found.select(pl.col("note").drop_nulls().unique(maintain_order=True)).to_series()
     return "\n".join([text, *(f"Note: {note}." for note in notes)])
 

@@ -1,6 +1,5 @@
 """Measure many nights in one grouped pass, by model, class and segment."""
 
-import json
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
@@ -23,7 +22,7 @@ from polareval.audit.window import Days
 from polareval.engine.metrics import registry
 from polareval.engine.stats.intervals import Array
 from polareval.errors import PolarevalError
-from polareval.export import json_text
+from polareval.export import plain
 from polareval.inputs.checks import check, without_labels
 from polareval.inputs.roles import Column, Roles
 from polareval.inputs.survey import totals
@@ -225,7 +224,7 @@ class Nights:
         places = frame.select(keys).unique(maintain_order=True).with_row_index("row")
         order = pl.col("row").min().over("model")
         places = places.sort(order, *levels, "row", nulls_last=True).with_columns(row=pl.row_index())
-        stored = json.loads(json_text(places.select(keys).rows()))  # as from result.json, where a date is text
+        stored = (map(plain, row) for row in places.select(keys).rows())  # as from result.json, where a date is text
         rows = {(model, class_, tuple(rest)): row for row, (model, class_, *rest) in enumerate(stored)}
         return rows, frame.join(places, on=keys, nulls_equal=True)
 

@@ -1,12 +1,11 @@
 """Print a result as a table for people, plain or in Markdown, or as CSV or JSON for programs."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import click
 import polars as pl
 
-from polareval.export import csv_text, json_text, table_text, terminal_text
+from polareval.export import as_texts, csv_text, json_text, numbered_columns, table_text, terminal_text
 from polareval.report.markdown import escaped
 
 _OPTIONAL = ("class", "note", "positives", "lower", "upper")
@@ -32,21 +31,30 @@ def as_table(frame: pl.DataFrame, by: Sequence[str] = (), *, markdown: bool = Fa
         notes = {note: f"[{i}]" for i, note in enumerate(frame["note"].drop_nulls().unique(maintain_order=True), 1)}
         frame = frame.with_columns(note=pl.Series([notes.get(note) for note in frame["note"]], dtype=pl.String))
     shown = [column for column in frame if column.name in keys or column.name not in _OPTIONAL or column.count()]
-    safe = escaped if markdown else terminal_text
-    columns = []
-    for column in shown:
-        texts = _texts(column, is_key=column.name in keys)
-        columns.append([safe(column.name), *(texts if column.dtype.is_numeric() else map(safe, texts))])
-    table = table_text(list(zip(*columns, strict=True)), [each.dtype.is_numeric() for each in shown], markdown=markdown)
+
+    def safe(text: str) -> str:
+        return terminal_text(escaped(text) if markdown else text)
+
+    columns = zip(shown, numbered_columns(pl.DataFrame(shown)), strict=True)
+    cells = pl.DataFrame(
+        pl.Series(column.name, [safe(own.name)]).append(_texts(own.name, column, safe, is_key=own.name in keys))
+        for own, column in columns
+    )
+    table = table_text(cells, [each.dtype.is_numeric() for each in shown], markdown=markdown)
     footnotes = ("\n\n" if markdown else "\n").join(safe(f"{mark} {note}") for note, mark in notes.items())
     return f"{table}\n\n{footnotes}" if notes else table
 
 
-def _texts(column: pl.Series, *, is_key: bool) -> list[str]:
-    null = "" if column.name in _OPTIONAL and not is_key else "-"
+def _texts(name: str, column: pl.Series, safe: Callable[[str], str], *, is_key: bool) -> pl.Series:
+    null = "" if name in _OPTIONAL and not is_key else "-"
+    if not column.dtype.is_numeric():
+        return as_texts(column, lambda value: safe(null if value is None else str(value)))
     # A threshold is typed back in, and a key names its group, so neither is rounded.
-    if is_key or column.name == "threshold" or not column.dtype.is_float():
-        return [null if value is None else str(value) for value in column.to_list()]
-    digits = 0 if column.name in ("tp", "fp", "fn", "tn") and (column % 1 == 0).all() else 3
-    least = 0.001 if column.name.startswith("p_") else -math.inf
-    return [null if value is None else f"<{least}" if value < least else f"{value:.{digits}f}" for value in column]
+    if is_key or name == "threshold" or not column.dtype.is_float():
+        return column.cast(pl.Float64 if column.dtype.is_float() else column.dtype).cast(pl.String).fill_null(null)
+    digits = 0 if name in ("tp", "fp", "fn", "tn") and (column % 1 == 0).all() else 3
+    written = column.to_frame().write_csv(include_header=False, float_precision=digits, float_scientific=False)
+    texts = pl.Series(column.name, [written]).str.split("\n").explode().head(len(column))
+    if name.startswith("p_"):
+        texts = texts.set(column < 0.001, "<0.001")
+    return texts.set(column.is_null(), null)

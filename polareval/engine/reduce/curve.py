@@ -34,10 +34,10 @@ def over_curve(sweep: Sweep, work: Callable[[Cuts], R]) -> list[R]:
     positives, negatives = sweep.positives, sweep.negatives
     # Where each positive falls when the two sides are merged, ahead of the negatives that it ties with.
     slots = sweep.reach() + np.arange(len(positives.scores))
-    starts = positives.starts + negatives.starts
+    starts, size = positives.starts + negatives.starts, (sides.BLOCK + 1) // 2  # a cut has many figures
 
     def block(begin: int) -> R:
-        low, high = max(begin - 1, 0), min(begin + sides.BLOCK, sweep.size)  # one more, to see a tie at the edge
+        low, high = max(begin - 1, 0), min(begin + size, sweep.size)  # one more, to see a tie at the edge
         first, last = slots.searchsorted([low, high])
         hit = np.zeros(high - low, bool)
         hit[slots[first:last] - low] = True
@@ -52,7 +52,7 @@ def over_curve(sweep: Sweep, work: Callable[[Cuts], R]) -> list[R]:
         cuts = _cuts(sweep, scores[kept], kept.searchsorted(starts - low), passed, kept + low - passed)
         return work(replace(cuts, offset=begin))
 
-    return in_parallel(block, range(0, max(sweep.size, 1), sides.BLOCK), sweep.size)
+    return in_parallel(block, range(0, max(sweep.size, 1), size), sweep.size)
 
 
 def cuts_at(sweep: Sweep, thresholds: Array, starts: Array) -> Cuts:
