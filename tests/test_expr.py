@@ -1,5 +1,9 @@
 """`pe.expr` inside the user's own queries."""
 
+import os
+import subprocess
+import sys
+
 import polars as pl
 import pytest
 from hypothesis import given, settings
@@ -117,3 +121,16 @@ def test_missing_rows_can_be_dropped_and_no_rows_give_null():
 def test_a_misspelt_name_suggests_the_right_one():
     with pytest.raises(AttributeError, match='Did you mean "precision"'):
         pe.expr.precison("y", "p")
+
+
+@pytest.mark.parametrize("name", ["roc_auc", "roc_auc_macro"])
+def test_long_aucs_in_all_of_polars_threads_at_once_do_not_wait_for_each_other(name):
+    script = f"""
+import numpy as np, polars as pl, polareval as pe
+score = np.arange(700_000) * 7919 % 700_000
+rows = pl.DataFrame({"y": score >= 350_000, "s": score})
+print(*rows.select(pe.expr.{name}("y", pl.col("s") * k).alias(str(k)) for k in (1, -1, 2, -2)).row(0))
+"""
+    environment = os.environ | {"POLARS_MAX_THREADS": "2"}
+    printed = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True, timeout=120)
+    assert printed.split() == ["1.0", "0.0", "1.0", "0.0"]

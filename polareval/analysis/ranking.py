@@ -90,7 +90,9 @@ def contest(table: Table, name: Name | None = None, require: Require = ()) -> Co
     if risks and table.binary and any(m.needs_threshold for m in wanted):
         limits = [rule for rule in rules if rule.metric.needs_threshold]
         cut, searches = _cut(table, risks, metric, limits)
-        if not decided and search_metric(metric, limits) is BREAK_EVEN and (shared := _sharing_ties(metric, searches)):
+        if not decided and overlap != "different" and search_metric(metric, limits) is BREAK_EVEN:
+            shared = _sharing_ties(metric, searches)
+        if shared:
             metric, searches, wanted = shared, {}, [*wanted[:-1], shared]
         else:
             table = cut
@@ -179,8 +181,8 @@ def _sharing_ties(metric: AnyMetric, searches: dict[str, Row]) -> AnyMetric | No
     if all(abs(row["fp"] - row["fn"]) <= _UNEVEN * (row["tp"] + row["fn"]) for row in found):
         return None
     positives, negatives = found[0]["tp"] + found[0]["fn"], found[0]["fp"] + found[0]["tn"]
-    given = f"{100 * positives / (positives + negatives):.3g}%"
-    share = float(given[:-1]) / 100
+    share = float(f"{positives / (positives + negatives):.3g}")  # rounded, so that its name gives the same metric
+    given = f"{100 * share:g}%"
     return at_point(registry.counted(metric), f"{metric.name}@top={given}", "top", share, given) if share else None
 
 

@@ -7,7 +7,6 @@ import numpy as np
 import polars as pl
 
 from polareval.engine.reduce.groups import group_numbers
-from polareval.engine.reduce.sides import first_within
 from polareval.engine.reduce.view import View
 from polareval.engine.stats.influence import Influence
 from polareval.engine.stats.intervals import Array, Estimate, quiet
@@ -78,7 +77,9 @@ class _Curves:
         self.totals = [np.bincount(self.group, self.weight * side, groups) for side in (self.hit, ~self.hit)]
         squares = [np.bincount(self.group, self.square * side, groups) for side in (self.hit, ~self.hit)]
         self.size = np.nan_to_num(np.square(self.totals) / squares).min(axis=0)
-        self.settled, self.knots = np.zeros(groups, bool), np.tile(np.arange(5.0), (groups, 1))
+        self.running = np.append(0, np.cumsum(self.weight / np.sum(self.totals, axis=0)[self.group]))  # 1 for a group
+        self.settled = np.zeros(groups, bool)
+        self.knots = np.tile(np.arange(5.0), (groups, 1))  # any distinct ones do for a straight line
         self.coefficients, self.inverse = np.zeros((groups, 5)), np.zeros((groups, 5, 5))
 
         possible = (self.size > 1) & self._overlap()
@@ -107,18 +108,14 @@ class _Curves:
 
     def _quantiles(self, chosen: Array, wanted: Sequence[float]) -> Array:
         """By chosen group and share."""
-        running = np.append(0, self.weight.cumsum())
-        firsts, ends = self.starts[chosen, None], self.starts[chosen + 1, None]
-        before, total = running[firsts], running[ends] - running[firsts]
-        limits = -np.tile(wanted, (len(chosen), 1))
-        return np.asarray(
-            self.values[first_within(lambda at: (before - running[at + 1]) / total, firsts, ends - 1, limits)]
-        )
+        firsts, lasts = self.starts[chosen, None], self.starts[chosen + 1, None] - 1
+        reached = self.running[firsts] + np.array(wanted) - 1e-9  # so that rounding picks no cell
+        return np.asarray(self.values[(self.running.searchsorted(reached) - 1).clip(firsts, lasts)])
 
     def _fit(self, chosen: Array, knots: Array) -> None:
         """Groups with as many distinct knots each."""
         terms = max(knots.shape[1], 2)
-        if terms > 2:
+        if terms > 2:  # the last knot but one fills the places of any that are lacking
             self.knots[chosen] = knots[:, np.minimum(range(5), [terms - 2] * 4 + [terms - 1])]
         sides, among = [], np.isin(self.group, chosen)
         for hit in (True, False):

@@ -151,7 +151,7 @@ def test_a_groups_curve_of_tied_scores_is_that_of_its_rows_alone_at_any_scale_of
     risk = random.beta(1, 3, 40_000).round(1).clip(0.05, 0.9)
     frame = pl.DataFrame({"y": random.random(len(risk)) < risk, "s": risk, "w": random.lognormal(size=len(risk))})
     frame = frame.with_columns(g=(pl.int_range(pl.len()) ** 0.2).cast(pl.Int64))  # from 1 row to thousands
-    together = pe.evaluate(frame, "y", score="s", weight="w").calibration_curve("g")
+    together = pe.evaluate(frame, "y", score="s", weight=pl.col("w") * 1e-3 ** pl.col("g")).calibration_curve("g")
     assert together["g"].n_unique() > 5
     for (group,), curve in together.group_by("g"):
         alone = pe.evaluate(frame.filter(g=group), "y", score="s", weight=pl.col("w") * 0.37).calibration_curve()

@@ -229,16 +229,17 @@ def test_shortcuts_for_long_tables_keep_the_exact_order(shape, weight):
     assert pe.evaluate(frame, label="y", score="s", weight=weight).value("roc_auc") == approx(expected, abs=1e-11)
 
 
-@pytest.mark.parametrize(("stretch", "tolerance"), [(1.3, 1e-10), (0.01, 1e-6)])
-def test_a_refit_on_cells_of_a_long_table_is_that_on_its_rows(stretch, tolerance):
+@pytest.mark.parametrize("stretch", [1.3, 0.15, 1e-4])
+def test_a_refit_on_cells_of_a_long_table_is_that_on_its_rows(stretch):
     random = np.random.default_rng(0)
-    true, weight = random.normal(size=150_000) - 1, random.lognormal(size=150_000)
-    y, s = random.random(len(true)) < expit(true), np.append(expit(stretch * true[3:]), [0, 1, 0.999])
-    g = np.arange(len(y)) % 10 == 0
+    true, weight = random.normal(size=150_000) - 1, random.uniform(0.5, 2, 150_000)
+    y, s = random.random(len(true)) < expit(true), np.append(expit(stretch * true[:-3]), [0, 1, 0.5])
+    g = np.arange(len(y)) < 60
     ev, names = pe.evaluate(label=y, score=s, weight=weight, fold=g), ["calibration_slope", "calibration_intercept"]
-    for found, own in ((ev.table(names), y | ~y), (ev.table(names, by="fold")[0], ~g)):
+    small, large = ev.table(names, by="fold")[::-1].iter_slices(1)
+    for found, own in ((ev.table(names), g | ~g), (small, g), (large, ~g)):
         expected = [refit(y[own], s[own], weight[own], slope=slope) for slope in (True, False)]
-        assert found.select(names).row(0) == approx(expected, rel=tolerance)
+        assert found.select(names).row(0) == approx(expected, rel=1e-9)
 
 
 def test_calibration_bins():

@@ -121,6 +121,13 @@ def test_tied_scores_do_not_win_by_flagging_more_or_fewer(metric):
     assert evaluation.findings(metric).row(0)[:3] == ("clear_lead", "info", "good")
 
 
+def test_models_with_different_rows_each_break_even_on_their_own():
+    tied = pl.DataFrame({"m": "A", "y": [1] * 8 + [0] * 2, "s": [0.9] * 6 + [0.5] * 4})
+    other = pl.DataFrame({"m": "B", "y": [1, 0, 1] + [0] * 7, "s": np.linspace(0.9, 0.1, 10)})
+    ranked = pe.evaluate(pl.concat([tied, other]), "y", score="s", model="m").rank("recall")
+    assert ranked.select("model", "value").rows() == [("A", 6 / 8), ("B", 1 / 2)]
+
+
 def test_a_chosen_threshold_is_not_moved(healthy):
     rows = healthy()
     ranked = pe.evaluate(rows, "y", score="s", threshold=0.7).rank("recall")

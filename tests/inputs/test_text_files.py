@@ -129,6 +129,7 @@ FAULTY = {
     "a row of units": (CLEAN.replace("city\n", "city\n,%,\n"), 'line 2, column "score": "%"'),
     "a row of totals": (with_notes("a", "b", "c") + "Total,2,1.5,\n", "ends with a row of totals"),
     "a full row of totals": ("city,y,score\na,0,0.2\nb,1,0.7\nc,1,0.5\nTotal,2,1.4\n", "ends with a row of totals"),
+    "totals far below": ("city,y,score\n" + "a,1,0.25\n" * 300 + "Sum,300,75\n", "ends with a row of totals"),
     "a late byte of another encoding": (MANY.encode() + b"1,0.5,Z\xfcrich\n", "--encoding cp1252"),
     "a misspelt column": (CLEAN.replace("score", "scores"), 'no column "score". Did you mean "scores"'),
     "a column twice": (with_notes(1, 2, 3).replace("note", "score"), '"score" could be any of 2 columns'),
@@ -245,6 +246,7 @@ def test_a_sheet_is_chosen_by_name_or_place(rows, sheet):
         (workbook(Train=TABLE, Test=TABLE), None, 'sheets "Train" and "Test". .*--sheet'),
         (workbook(Train=TABLE), "Trian", 'no sheet "Trian". Did you mean "Train"'),
         (workbook(Data=[[], *TABLE, [], [1, "x"]]), None, 'sheet "Data", row 7, column "score": "x"'),
+        (workbook(Data=[["city", "y", "score"], ["a", 1, 0.5], ["b", 1, 0.25], ["Total", 2, 0.75]]), None, "totals"),
         (workbook(Data=[*TABLE, ["Total", 1.5]]), None, "row of totals"),
         (workbook(Data=[]), None, "is empty"),
         (b"PK\x03\x04 cut off", None, "may be damaged"),
@@ -298,3 +300,7 @@ def test_names_that_look_like_patterns_are_literal(rows):
 def test_a_value_called_total_is_no_row_of_totals(rows):
     assert rows("y,note\ntotal,a\ntotal,\n", kinds={"y": "label"}) == [("total",), ("total",)]
     assert rows("y,score\ndate,0.4\nshop,0.7\ntotal,0.9\n", kinds={"y": "label"})[-1] == ("total",)
+    sorted_last = "field,y\n" + "date,0\n" * 250 + "total,1\n" * 250
+    running_id = "field,id\n" + "".join(f"date,{i}\n" for i in range(30_000)) + "total,30001\n"
+    for text in (sorted_last, running_id):
+        assert rows(text, kinds={"field": "label"})[-1] == ("total",)

@@ -23,7 +23,7 @@ from polareval.inputs.table import Model
 
 _ECE_BINS = 10
 _PART = 1 << 16  # rows of a long side at a time
-_CELL_WIDTH, _FEWEST_CELLS = 0.002, 2_000  # on the logit scale, and for a side of a group
+_CELL_WIDTH, _STEEP = 0.002, 10  # on the logit scale; from this slope on, a fit needs the rows themselves
 
 
 def uniform_bin(score: pl.Expr, bins: int) -> pl.Expr:
@@ -136,19 +136,21 @@ class Recalibration(AnyMetric):
 
 
 @quiet
-def _refits(metrics: Sequence[Recalibration], sweep: Sweep) -> list[_Refit]:
-    sides = positives, negatives = _Logits(sweep.positives, True), _Logits(sweep.negatives, False)
-    size, found = np.minimum(positives.size, negatives.size), []
+def _refits(metrics: Sequence[Recalibration], sweep: Sweep, cell_width: float = _CELL_WIDTH) -> list[_Refit]:
+    sides = _Logits(sweep.positives, True, cell_width), _Logits(sweep.negatives, False, cell_width)
+    (positives, negatives), found = sides, []
+    size, left_out = np.minimum(positives.size, negatives.size), positives.left_out | negatives.left_out
     for metric in metrics:
         free, possible = metric.free_slope, size > 0
         if free:  # where one threshold parts the classes, a steeper line always fits better
             possible &= (negatives.highest > positives.lowest) & (positives.highest > negatives.lowest)
         start = np.where(possible[:, None], [0.0, 1.0] if free else [0.0], np.nan)
         fit = _settled([side.outcomes(free) for side in sides], start, sides)
-        direction = fit.inverse[:, -1]
+        value, direction = fit.coefficients[:, -1], fit.inverse[:, -1]
+        if free and (positives.merged or negatives.merged) and not (np.abs(value[possible]) < _STEEP).all():
+            return _refits(metrics, sweep, 0)
         variance = np.einsum("gi,gij,gj->g", direction, fit.scatter, direction) * unbiased(size)
-        left_out = positives.left_out | negatives.left_out
-        found.append(_Refit(fit.coefficients[:, -1], variance, size, left_out, fit.coefficients, direction))
+        found.append(_Refit(value, variance, size, left_out, fit.coefficients, direction))
     return found
 
 
@@ -179,21 +181,20 @@ def _pull(coefficients: Array, direction: Array) -> Callable[[Array, Array, Arra
 
 
 class _Logits:
-    """One side of a sweep on the logit scale."""
+    """One side of a sweep on the logit scale, as points to fit: its rows, or fewer where many share a cell."""
 
     @quiet
-    def __init__(self, side: Side, hit: bool) -> None:
-        rows, groups = len(side.scores), len(side.starts) - 1
-        cut = spans(rows, _PART if groups == 1 else rows)
-        parts = in_parallel(partial(_Part, side, 1 + rows // groups // _FEWEST_CELLS), cut, rows)
-        lowest, highest, total, square, outside = np.moveaxis(np.array([part.summary for part in parts]), 1, 0)
-        self.lowest, self.highest, self.total = np.fmin.reduce(lowest), np.fmax.reduce(highest), total.sum(axis=0)
-        self.size = np.where(self.total > 0, self.total**2 / square.sum(axis=0), 0)
-        self.hit, self.left_out = hit, outside.sum(axis=0) > 1
-        self.points, self.starts = (
-            np.hstack([part.points for part in parts]),
-            np.sum([part.starts for part in parts], axis=0),
-        )
+    def __init__(self, side: Side, hit: bool, cell_width: float) -> None:
+        rows, one_group = len(side.scores), len(side.starts) == 2
+        parts = in_parallel(partial(_Part, side, cell_width), spans(rows, _PART if one_group else rows), rows)
+        self.hit, self.merged = hit, any(part.merged for part in parts)
+        self.points = np.hstack([part.points for part in parts])
+        self.starts = np.sum([part.starts for part in parts], axis=0)
+        self.lowest = np.fmin.reduce([part.lowest for part in parts])
+        self.highest = np.fmax.reduce([part.highest for part in parts])
+        self.left_out = np.sum([part.outside for part in parts], axis=0) > 1  # one is the end mark
+        self.total, square = np.add.reduceat(self.points[1:], self.starts[:-1], axis=1)
+        self.size = np.where(self.total > 0, self.total**2 / square, 0)
 
     def outcomes(self, free_slope: bool) -> Outcomes:
         values, weights, squares = self.points
@@ -205,34 +206,28 @@ class _Part:
     """All of a side, or a span of its one group. End marks, and risks of 0 or 1, weigh nothing."""
 
     @quiet
-    def __init__(self, side: Side, run: int, span: slice) -> None:
-        self.starts = side.starts.clip(span.start, span.stop) - span.start
-        values, firsts = logit(side.scores[span].astype(float, copy=False)), self.starts[:-1]
-        weights = side.own_weights(span)
+    def __init__(self, side: Side, cell_width: float, span: slice) -> None:
+        starts = side.starts.clip(span.start, span.stop) - span.start
+        values, weights = logit(side.scores[span].astype(float, copy=False)), side.own_weights(span)
         squares = weights if side.squares is side.weights else side.own_weights(span, squared=True)
         outside = np.flatnonzero(~np.isfinite(values))
         values[outside] = np.nan
-        ends = np.fmin.reduceat(values, firsts), np.fmax.reduceat(values, firsts)
-        cells = np.floor(values / _CELL_WIDTH)
-        opens = np.append(True, cells[1:] != cells[:-1])
-        opens[::run] = True
+        self.outside = np.diff(outside.searchsorted(starts))
+        self.lowest, self.highest = np.fmin.reduceat(values, starts[:-1]), np.fmax.reduceat(values, starts[:-1])
+        cells = np.floor(values / cell_width) if cell_width else values
+        firsts = np.flatnonzero(np.append(True, cells[1:] != cells[:-1]))
         values[outside] = weights[outside] = squares[outside] = 0
-        sums = np.add.reduceat(weights, firsts), np.add.reduceat(squares, firsts)
-        self.summary = [*ends, *sums, np.diff(outside.searchsorted(self.starts))]
-        if 3 * np.count_nonzero(opens) < len(values):
-            (firsts,) = opens.nonzero()
-            self.points, self.starts = (
-                _two_for_each(firsts, values, weights, squares),
-                2 * firsts.searchsorted(self.starts),
-            )
+        self.merged = bool(cell_width) and 3 * len(firsts) < len(values)
+        if self.merged:
+            self.points, self.starts = _two_for_each(firsts, values, weights, squares), 2 * firsts.searchsorted(starts)
         else:
-            self.points = np.array([values, weights, squares])
+            self.points, self.starts = np.array([values, weights, squares]), starts
 
 
 def _two_for_each(firsts: Array, values: Array, weights: Array, squares: Array) -> Array:
     """For each cell of neighbours, two points with its mean and spread: their values, weights and squared weights.
 
-    That moves a fit by about 1e-13, and even one with a slope of 100 by under a millionth.
+    That moves a usual fit by about 1e-13.
     """
     apart = values - np.repeat(values[firsts], np.diff(firsts, append=len(values)))
     moment = weights * apart

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import polars as pl
@@ -37,6 +37,7 @@ from polareval.engine.stats.intervals import Array, Bounds, Estimate, Noise, qui
 from polareval.engine.stats.significance import normal_tail
 from polareval.inputs.table import Model
 
+R = TypeVar("R")
 _CLEARLY = 1.96
 _AVERAGE_METHOD = "the influence function on the logit scale"
 
@@ -142,7 +143,7 @@ class RankingMetric(AnyMetric):
             found = swept(used, sweep_of(view, code), uncertain, False)
             return {k: view.cache.put((view.name, k, code), one) for k, one in found.items()} if uncertain else found
 
-        by_class = dict(zip(codes, in_parallel(of_class, codes, view.model.rows), strict=True)) if shared else {}
+        by_class = dict(zip(codes, _each_class(view, of_class, codes), strict=True)) if shared else {}
         fits = []
         for metric in metrics:
             if metric.average is None:
@@ -226,7 +227,7 @@ class RankingMetric(AnyMetric):
         def of_class(code: int) -> Swept:
             return swept([self.kernel], sweep_of(balanced, code), False, with_influence)[self.kernel]
 
-        return self._mean(view, in_parallel(of_class, range(len(view.table.classes)), view.model.rows), factors)
+        return self._mean(view, _each_class(view, of_class, range(len(view.table.classes))), factors)
 
     @property
     def _width(self) -> float:
@@ -268,6 +269,11 @@ class RankingMetric(AnyMetric):
             texts = [f"{APPROXIMATE}, within {_rounded_up(width * bound)} of the exact value" for bound in error]
             estimate = replace(estimate, error=width * error).noting(~np.isnan(value), np.array(texts, object))
         return Fit(estimate, influences, bounds, unseen=unseen * width**2)
+
+
+def _each_class(view: View, work: Callable[[int], R], codes: Sequence[int]) -> list[R]:
+    """The work runs queries, so two classes, which is what `pe.expr` brings, stay in this thread."""
+    return list(map(work, codes)) if view.table.binary else in_parallel(work, codes, view.model.rows)
 
 
 def _columns(view: View, codes: Sequence[int]) -> list[tuple[pl.Expr, pl.Expr]]:

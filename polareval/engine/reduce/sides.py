@@ -24,7 +24,8 @@ _ZERO, _ONE = (pl.Series([byte], dtype=pl.UInt8) for byte in (0, 1))
 def in_parallel(work: Callable[[T], R], items: Iterable[T], size: int) -> list[R]:
     """NumPy and Polars release the interpreter lock, so threads share out work on `size` rows.
 
-    The caller works too, and waits for no thread that has yet to start, so calls can nest.
+    The caller works too, and waits for no thread that has yet to start, so calls can nest. Work that `pe.expr`
+    reaches must run no Polars query, as all of Polars' threads may be waiting for it.
     """
     items = list(items)
     if size < 10 * LONG or len(items) == 1:
@@ -161,13 +162,12 @@ class Side:
 
     def locate(self, values: Array, starts: Array, side: Literal["left", "right"] = "left") -> Array:
         """Where values, in groups that begin at `starts`, would go among these scores."""
-        if len(starts) == 2 and len(values) > LONG:  # only the scores between the values' extremes matter
+        if len(starts) == 2 and len(values) > 1000:  # only the scores between the values' extremes matter
             low, high = (
                 self.scores.searchsorted(np.fmin.reduce(values)),
                 self.scores.searchsorted(values.max(), "right"),
             )
-            found = pl.Series(self.scores[low:high]).search_sorted(pl.Series(values), side)  # quicker than NumPy's
-            return np.asarray(np.add(found.to_numpy(), low, dtype=np.int64))
+            return np.asarray(self.scores[low:high].searchsorted(values, side) + low)
         if len(starts) == 2:
             return self.scores.searchsorted(values, side)
         places = np.empty(len(values), np.int64)

@@ -101,16 +101,16 @@ class _Clusters:
         the rows that matter, such as the positives, their pulls cancel however alike the rows are. So each
         also counts as if its rows pulled one way, times its share of the pull, which vanishes with many.
         """
-        loose, alike = self.loose, sums.absolute**2
+        loose, one_way = self.loose, sums.absolute**2
         absolute, second = self._by_group(sums.absolute), self._by_group(sums.second)
-        hidden = alike * per_member(np.nan_to_num(1 / absolute, posinf=0), self.starts)
+        hidden = one_way * per_member(np.nan_to_num(1 / absolute, posinf=0), self.starts)
         squares = sums.plain**2 * self.stretch + hidden**2
-        squares[loose] = alike[loose] = sums.second[loose]
+        squares[loose] = one_way[loose] = sums.second[loose]
         value = self._by_group(squares)
         squares[loose] = 0
         scatter = self._by_group(squares**2) - value**2 / np.diff(self.starts)
         freedom = np.where(scatter > 0, np.minimum(2 * value**2 / scatter, self.units - 1), self.units - 1).clip(1)
-        of_rows, alike = second * (1 if corrected else unbiased(self.sizes)), self._by_group(alike)
+        of_rows, alike = second * (1 if corrected else unbiased(self.sizes)), self._by_group(one_way)
         value = np.where(self.units > 1 + 1e-9, value, np.nan)
         return Variance(value, of_rows, freedom, self.units, absolute**2 / alike, alike / second)
 

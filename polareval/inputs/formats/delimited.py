@@ -69,7 +69,7 @@ class Delimited(TextTable):
         self._marks: int | None = None  # the separators between cells, below the header
         self._path, self._skipped_lines, self._skipped_rows = file.path, self._header_end, list[int]()
         self._inspected = False
-        refuse_totals(self._last_row(size), self.sample, file.name)
+        refuse_totals(self._last_row(size), self.sample, self._all_rows(), file.name)
         # Polars takes a quote after padding for a letter.
         if re.search(rf'(?m)(^|[{self._separator}]) +"', body):
             self._rewrite()
@@ -104,6 +104,11 @@ class Delimited(TextTable):
     def layout(self) -> Hashable:
         is_rewritten = self._path != self.file.path
         return self if is_rewritten or self._skipped_rows else (self._separator, self._top, *self.columns)
+
+    def _all_rows(self) -> Iterator[list[str]]:
+        with self.file.path.open(encoding="utf-8-sig", errors="replace") as stream:
+            for _, _, cells in _records(islice(stream, self._header_end, None), self._separator, self.file.name):
+                yield cells
 
     def _last_row(self, size: int) -> list[str]:
         with self.file.path.open("rb") as stream:

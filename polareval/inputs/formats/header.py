@@ -1,5 +1,6 @@
 """Find the header among a table's first rows, and a column among the header's names."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
@@ -64,21 +65,32 @@ def header_row(rows: Sequence[Sequence[str]], wanted: Sequence[str]) -> int:
     return merits.index(max(merits))
 
 
-def refuse_totals(last: Sequence[str], sample: Sequence[Sequence[str]], name: str) -> None:
-    """A row of sums would pass for one more prediction, or even for one more class."""
+def refuse_totals(
+    last: Sequence[str], sample: Sequence[Sequence[str]], rows: Iterable[Sequence[str]], name: str
+) -> None:
+    """A row of sums would pass for one more prediction, or even for one more class. `rows` are rarely read."""
     filled = [cell.strip() for cell in last if cell.strip()]
     if not filled or not re.fullmatch(r"(?i)(grand )?(totals?|sum):?", filled[0]):
         return
     if any(filled[0] in row for row in sample[:-1]):  # then it is a value like any other
         return
-    if len(filled) < len(last) or any(_could_be_sum(last, sample[:-1], at) for at in range(len(last))):
+    if len(filled) < len(last) or _holds_a_sum(last, rows):
         raise PolarevalError(f'{name} ends with a row of totals ("{filled[0]}"). Delete that row.')
 
 
-def _could_be_sum(last: Sequence[str], above: Sequence[Sequence[str]], column: int) -> bool:
-    """Of a column's cells, of which `above` may hold only the first."""
+def _holds_a_sum(last: Sequence[str], rows: Iterable[Sequence[str]]) -> bool:
+    """Whether a cell of the last of these rows is the sum of several above it."""
+    totals = list(map(_number, last))
+    sums, terms = [-total for total in totals], [0] * len(last)
+    for row in rows:
+        for at, number in enumerate(map(_number, row[: len(last)])):
+            sums[at] += number
+            terms[at] += number != 0
+    return any(n > 2 and math.isclose(a, b, rel_tol=1e-3) for a, b, n in zip(totals, sums, terms, strict=True))
+
+
+def _number(cell: str) -> float:
     try:
-        total, *parts = (float(row[column].replace(",", ".")) for row in (last, *above) if "".join(row[column:][:1]))
+        return float(cell.replace(",", "."))
     except ValueError:
-        return False
-    return bool(parts) and total > max(parts) and total >= 0.99 * sum(parts)
+        return 0

@@ -36,7 +36,8 @@ class Sheet(TextTable):
         self.columns, self.sample = [name.strip() for name in rows[at]], rows[at + 1 :]
         self._numbers, self._rows = list(grid)[at + 1 :], list(grid.values())[at + 1 :]
         self.estimated_rows = len(self._rows)
-        refuse_totals(_first_rows(reversed(grid.values()))[0], self.sample, file.name)
+        every = (list(map(_text, row)) for row in self._rows)
+        refuse_totals(_first_rows(reversed(grid.values()))[0], self.sample, every, file.name)
 
     def text(self, positions: Mapping[str, int]) -> pl.LazyFrame:
         cells = {alias: [_text(row[at]) or None for row in self._rows] for alias, at in positions.items()}
