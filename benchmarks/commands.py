@@ -1,6 +1,8 @@
 """Time every command that asks a question, as a whole process, on Parquet files of several sizes.
 
 python -m benchmarks.commands [ROWS ...]
+
+The files hold the table of `benchmarks.calls`. `curve`, which prints a line for each row, takes one model of the three.
 """
 
 import subprocess
@@ -43,7 +45,8 @@ COMMANDS = {
 
 def seconds(folder, command):
     """The best of two runs, where that is quick."""
-    line = f"{command} rows.parquet --label y --score a --score b --score c {COMMANDS[command]}".split()
+    models = "--score a" if command.startswith("curve") else "--score a --score b --score c"
+    line = f"{command} rows.parquet --label y {models} {COMMANDS[command]}".split()
     taken = []
     while len(taken) < 2 and sum(taken) < 2:
         start = time.perf_counter()

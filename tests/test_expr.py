@@ -128,7 +128,7 @@ def test_long_aucs_in_all_of_polars_threads_at_once_do_not_wait_for_each_other(n
     script = f"""
 import numpy as np, polars as pl, polareval as pe
 score = np.arange(700_000) * 7919 % 700_000
-rows = pl.DataFrame({"y": score >= 350_000, "s": score})
+rows = pl.DataFrame(dict(y=score >= 350_000, s=score))
 print(*rows.select(pe.expr.{name}("y", pl.col("s") * k).alias(str(k)) for k in (1, -1, 2, -2)).row(0))
 """
     environment = os.environ | {"POLARS_MAX_THREADS": "2"}
