@@ -11,7 +11,8 @@ from sklearn.metrics import roc_auc_score
 
 import polareval as pe
 from polareval.engine.reduce.groups import group_numbers
-from polareval.engine.reduce.sides import BLOCK, in_parallel
+from polareval.engine.reduce.sides import BLOCK
+from polareval.engine.reduce.threads import in_parallel
 
 KEYS = {
     "every Int8": pl.Series([*range(-128, 128)], dtype=pl.Int8),

@@ -10,8 +10,9 @@ import polars as pl
 
 from polareval.engine.metrics.base import ANY, NOT_FOR_TAGS, AnyMetric, Fit, Wanted, interleaved, rarer_classes
 from polareval.engine.metrics.row import Row
-from polareval.engine.reduce.sides import Side, in_parallel, spans
+from polareval.engine.reduce.sides import Side, spans
 from polareval.engine.reduce.sweep import Sweep, sweep_of
+from polareval.engine.reduce.threads import in_parallel
 from polareval.engine.reduce.view import View
 from polareval.engine.stats import intervals
 from polareval.engine.stats.influence import Influence

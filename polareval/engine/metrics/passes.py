@@ -8,9 +8,10 @@ import numpy as np
 
 from polareval.engine.metrics.kernels import Kernel
 from polareval.engine.reduce import grid
-from polareval.engine.reduce.sides import in_parallel, of_groups
+from polareval.engine.reduce.sides import of_groups
 from polareval.engine.reduce.steps import Steps, influence_finder, stretches
 from polareval.engine.reduce.sweep import Sweep
+from polareval.engine.reduce.threads import in_parallel
 from polareval.engine.stats.intervals import Array, quiet
 from polareval.engine.stats.variance import unbiased
 

@@ -28,8 +28,8 @@ from polareval.engine.metrics.kernels import Kernel
 from polareval.engine.metrics.passes import Swept, swept
 from polareval.engine.reduce import grid
 from polareval.engine.reduce.groups import GROUP
-from polareval.engine.reduce.sides import in_parallel
 from polareval.engine.reduce.sweep import sweep_of, sweep_over
+from polareval.engine.reduce.threads import in_parallel
 from polareval.engine.reduce.view import View, per_row
 from polareval.engine.stats import intervals
 from polareval.engine.stats.influence import Influence

@@ -9,8 +9,9 @@ import numpy as np
 import polars as pl
 
 from polareval.engine.reduce.groups import NARROW_GROUP
-from polareval.engine.reduce.sides import as_array, in_parallel
+from polareval.engine.reduce.sides import as_array
 from polareval.engine.reduce.tally import Confusion, Tally
+from polareval.engine.reduce.threads import in_parallel
 from polareval.engine.stats.intervals import Array
 from polareval.inputs.survey import totals
 

@@ -7,8 +7,9 @@ from typing import TypeVar
 import numpy as np
 
 from polareval.engine.reduce import sides
-from polareval.engine.reduce.sides import in_parallel, per_member
+from polareval.engine.reduce.sides import per_member
 from polareval.engine.reduce.sweep import Sweep
+from polareval.engine.reduce.threads import in_parallel
 from polareval.engine.stats.intervals import Array
 from polareval.engine.stats.two_by_two import TwoByTwo
 

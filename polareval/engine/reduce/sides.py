@@ -1,56 +1,19 @@
 """One side of a sweep: scores sorted within groups, and searches among them."""
 
-import os
-from collections import deque
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
 from itertools import pairwise
-from typing import Literal, TypeVar
+from typing import Literal
 
 import numpy as np
 import polars as pl
 
+from polareval.engine.reduce.threads import in_parallel
 from polareval.engine.stats.intervals import Array
 
-T = TypeVar("T")
-R = TypeVar("R")
 LONG = 20_000  # from this length on, shortcuts repay the tests that they need
 BLOCK = 1 << 18  # work of about this many rows stays in the processor's cache
 _ZERO, _ONE = (pl.Series([byte], dtype=pl.UInt8) for byte in (0, 1))
-
-
-def in_parallel(work: Callable[[T], R], items: Iterable[T], size: int) -> list[R]:
-    """NumPy and Polars release the interpreter lock, so threads share out work on `size` rows.
-
-    The caller works too, and waits for no thread that has yet to start, so calls can nest. Work that `pe.expr`
-    reaches must run no Polars query, as all of Polars' threads may be waiting for it.
-    """
-    items = list(items)
-    if size < 10 * LONG or len(items) == 1:
-        return list(map(work, items))
-    waiting, results = enumerate(items), dict[int, R]()
-
-    def take_turns() -> None:
-        for i, item in waiting:
-            results[i] = work(item)
-
-    others = [_pool(os.getpid()).submit(take_turns) for _ in range(min(len(items), pl.thread_pool_size()) - 1)]
-    try:
-        take_turns()
-    finally:
-        deque(waiting, 0)  # after an error or an interrupt, no further item is begun
-    for other in others:
-        if not other.cancel():
-            other.result()
-    return [results[i] for i in range(len(items))]
-
-
-@cache
-def _pool(process: int) -> ThreadPoolExecutor:
-    """A forked process has none of its parent's threads, and so gets its own."""
-    return ThreadPoolExecutor(pl.thread_pool_size(), "polareval")
 
 
 def as_array(column: pl.Series) -> Array:

@@ -10,7 +10,8 @@ import numpy as np
 import polars as pl
 
 from polareval.engine.reduce import bare_sort
-from polareval.engine.reduce.sides import LONG, Side, as_integers, blocks, in_parallel, spans
+from polareval.engine.reduce.sides import LONG, Side, as_integers, blocks, spans
+from polareval.engine.reduce.threads import in_parallel
 from polareval.engine.stats.intervals import Array
 
 _FEW_GROUPS = 8  # up to this many, a filter for each is quicker than putting the rows in order

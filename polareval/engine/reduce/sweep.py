@@ -11,8 +11,9 @@ import polars as pl
 
 from polareval.engine.reduce import grid
 from polareval.engine.reduce.groups import GROUP, NARROW_GROUP
-from polareval.engine.reduce.sides import Side, blocks, in_parallel, per_member, spans
+from polareval.engine.reduce.sides import Side, blocks, per_member, spans
 from polareval.engine.reduce.sorting import by_side, in_order, sorted_sides
+from polareval.engine.reduce.threads import in_parallel
 from polareval.engine.reduce.view import View
 from polareval.engine.stats.intervals import Array, quiet
 from polareval.inputs.cache import Cache

@@ -10,7 +10,8 @@ import polars as pl
 
 from polareval.engine.reduce.counting import cells_of
 from polareval.engine.reduce.groups import GROUP, NARROW_GROUP
-from polareval.engine.reduce.sides import as_array, in_parallel, spans
+from polareval.engine.reduce.sides import as_array, spans
+from polareval.engine.reduce.threads import in_parallel
 from polareval.engine.reduce.view import View, per_row
 from polareval.engine.stats.intervals import Array
 

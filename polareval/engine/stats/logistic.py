@@ -6,7 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from polareval.engine.reduce.sides import in_parallel, per_member
+from polareval.engine.reduce.sides import per_member
+from polareval.engine.reduce.threads import in_parallel
 from polareval.engine.stats.intervals import Array, quiet
 
 _MOST_STEPS, _TOLERANCE = 100, 1e-7

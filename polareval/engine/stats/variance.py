@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from polareval.engine.reduce.sides import in_parallel, per_member
+from polareval.engine.reduce.sides import per_member
+from polareval.engine.reduce.threads import in_parallel
 from polareval.engine.reduce.view import View
 from polareval.engine.stats.influence import Influence, Sums, Units, added_up
 from polareval.engine.stats.intervals import Array, Noise, quiet
