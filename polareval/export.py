@@ -27,6 +27,11 @@ def as_texts(column: pl.Series, form: Callable[[Any], str]) -> pl.Series:
     return pl.Series(column.name, map(form, firsts), pl.String).gather(runs)
 
 
+def unrounded(column: pl.Series) -> pl.Series:
+    """Numbers as text. A Float32 gets the digits that Python would read back as the same number."""
+    return column.cast(pl.Float64 if column.dtype.is_float() else column.dtype).cast(pl.String)
+
+
 def table_text(cells: pl.DataFrame, numeric: Sequence[bool], *, markdown: bool = False) -> str:
     """Rows of text, the header first, in columns that line up in any script, with the numeric ones to the right."""
     from wcwidth import wcswidth
@@ -87,7 +92,7 @@ def json_text(frame: pl.DataFrame) -> str:
 def _for_json(column: pl.Series) -> pl.Series:
     if not (column.dtype.is_float() or column.dtype.is_integer()):
         return as_texts(column, _as_json)
-    texts = column.cast(pl.Float64 if column.dtype.is_float() else column.dtype).cast(pl.String)
+    texts = unrounded(column)
     odd = (~column.is_finite().fill_null(False)).arg_true()
     return texts.scatter(odd, as_texts(column.gather(odd), _as_json))
 

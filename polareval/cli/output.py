@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import click
 import polars as pl
 
-from polareval.export import as_texts, csv_text, json_text, numbered_columns, table_text, terminal_text
+from polareval.export import as_texts, csv_text, json_text, numbered_columns, table_text, terminal_text, unrounded
 from polareval.report.markdown import escaped
 
 _OPTIONAL = ("class", "note", "positives", "lower", "upper")
@@ -51,7 +51,7 @@ def _texts(name: str, column: pl.Series, safe: Callable[[str], str], *, is_key: 
         return as_texts(column, lambda value: safe(null if value is None else str(value)))
     # A threshold is typed back in, and a key names its group, so neither is rounded.
     if is_key or name == "threshold" or not column.dtype.is_float():
-        return column.cast(pl.Float64 if column.dtype.is_float() else column.dtype).cast(pl.String).fill_null(null)
+        return unrounded(column).fill_null(null)
     digits = 0 if name in ("tp", "fp", "fn", "tn") and (column % 1 == 0).all() else 3
     written = column.to_frame().write_csv(include_header=False, float_precision=digits, float_scientific=False)
     texts = pl.Series(column.name, [written]).str.split("\n").explode().head(len(column))

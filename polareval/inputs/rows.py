@@ -164,6 +164,13 @@ class Rows:
         step: Query = methodcaller("with_columns", **new)
         return replace(self, steps=(*self.steps, step), frame=frame), list(map(pl.col, new))
 
+    def selected(self, columns: Sequence[pl.Expr], where: pl.Expr) -> pl.LazyFrame:
+        """A query for some columns of the rows that meet a condition."""
+        plan = self.lazy if where.meta.is_literal() else self.lazy.filter(where)  # first, as others may hold anything
+        named = {f"__value{i}": column for i, column in enumerate(columns)}
+        # `with_columns` repeats a literal for every row. The `select` spares it from aligning unused columns.
+        return plan.with_columns(**named).select(list(named))
+
     def values(self, columns: Sequence[pl.Expr], where: pl.Expr = EVERYTHING) -> list[pl.Series]:
         """Some columns of the held rows that meet a condition. Those that are at hand need no query."""
         assert self.frame is not None
@@ -171,10 +178,7 @@ class Rows:
         made = {i: column for i, column in enumerate(columns) if not (everyone and column.meta.is_column())}
         found: dict[int, pl.Series] = {}
         if made:
-            plan = self.lazy if everyone else self.lazy.filter(where)  # first, as other rows may hold anything
-            named = {f"__value{i}": column for i, column in made.items()}
-            # `with_columns` repeats a literal for every row. The `select` spares it from aligning unused columns.
-            plan = plan.with_columns(**named).select(list(named))
+            plan = self.selected(list(made.values()), where)
             found = dict(zip(made, self.collect(plan, stream=not self.few), strict=True))
         return [found[i] if i in found else self.frame.get_column(c.meta.output_name()) for i, c in enumerate(columns)]
 

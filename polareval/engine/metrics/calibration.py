@@ -208,7 +208,7 @@ class _Part:
 
     @quiet
     def __init__(self, side: Side, cell_width: float, span: slice) -> None:
-        starts = side.starts.clip(span.start, span.stop) - span.start
+        starts = side.starts_within(span)
         values, weights = logit(side.scores[span].astype(float, copy=False)), side.own_weights(span)
         squares = weights if side.squares is side.weights else side.own_weights(span, squared=True)
         outside = np.flatnonzero(~np.isfinite(values))

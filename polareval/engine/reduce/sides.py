@@ -123,6 +123,10 @@ class Side:
         squares = weights if self.squares is None or self.squares is self.weights else self.squares[rows]
         return Side(self.scores[rows], starts - starts[0], weights, squares)
 
+    def starts_within(self, span: slice) -> Array:
+        """Where each group begins among these places alone."""
+        return np.asarray(self.starts.clip(span.start, span.stop) - span.start)
+
     def locate(self, values: Array, starts: Array, side: Literal["left", "right"] = "left") -> Array:
         """Where values, in groups that begin at `starts`, would go among these scores."""
         if len(starts) == 2 and len(values) > 1000:  # only the scores between the values' extremes matter

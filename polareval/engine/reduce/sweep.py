@@ -51,11 +51,11 @@ class Sweep:
         return self._cache.get("reach", self._located)
 
     def _located(self) -> Array:
-        scores, starts = self.positives.scores, self.positives.starts
+        scores = self.positives.scores
         places = np.empty(len(scores), np.int64)
 
         def locate(span: slice) -> None:
-            values, own = scores[span], starts.clip(span.start, span.stop) - span.start
+            values, own = scores[span], self.positives.starts_within(span)
             new = values[1:] != values[:-1]
             if 2 * np.count_nonzero(new) >= len(new):
                 places[span] = self.negatives.locate(values, own)

@@ -113,8 +113,7 @@ class View:
     def batches(self, columns: Sequence[pl.Expr]) -> Iterator[Sequence[pl.Series]]:
         """Some columns of the model's rows, which must be on this machine, in one slice or more."""
         if not self.rows.held:
-            named = {f"__value{i}": column for i, column in enumerate(columns)}
-            plan = self.rows.lazy.filter(self.model.keep).with_columns(**named).select(list(named))
+            plan = self.rows.selected(columns, self.model.keep)
             yield from map(pl.DataFrame.get_columns, self.rows.batches(plan))
             return
         whole = self.rows.values(columns, self.model.keep)
